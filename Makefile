@@ -1,0 +1,65 @@
+# Each target does all its own set-up. The toolchain goes into .env and the real peers into .tools.
+export PATH := $(CURDIR)/.env/bin:$(PATH)
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
+
+ENV := .env/.installed
+CPP_FILES = $(shell find src tests -name '*.cpp' -o -name '*.h')
+PYTEST := .env/bin/python -m pytest
+
+FLAGS_release := -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-O3 -g1 -DNDEBUG"
+FLAGS_address := -DCMAKE_CXX_FLAGS="-O1 -g1" -DPRECIS_SANITIZE=address,undefined
+FLAGS_thread := -DCMAKE_CXX_FLAGS="-O1 -g1" -DPRECIS_SANITIZE=thread
+SANITIZER ?= address
+
+.PHONY: build demo test sanitize bench lint format peers clean
+
+build: build/release/build.ninja
+	.env/bin/ninja -C build/release precis
+
+demo: build
+	scripts/peers.sh prometheus-3
+	.env/bin/python -m harness.demo
+
+test: build peers
+	.env/bin/ninja -C build/release unit-tests
+	build/release/unit-tests --gtest_brief=1
+	$(PYTEST)
+
+# SANITIZER=thread looks for data races instead.
+sanitize: build/$(SANITIZER)/build.ninja peers
+	.env/bin/ninja -C build/$(SANITIZER) precis unit-tests
+	build/$(SANITIZER)/unit-tests --gtest_brief=1
+	PRECIS=$(CURDIR)/build/$(SANITIZER)/precis $(PYTEST) --newest-only
+
+bench: build
+	scripts/peers.sh prometheus-3 victoria-metrics
+	.env/bin/python -m bench $(ONLY)
+
+lint: build/release/build.ninja
+	@.env/bin/clang-format --dry-run --Werror $(CPP_FILES)
+	.env/bin/ruff format --check
+	.env/bin/ruff check
+	.env/bin/mypy
+	scripts/tidy.sh
+
+format: $(ENV)
+	@.env/bin/clang-format -i $(CPP_FILES)
+	.env/bin/ruff format
+
+peers:
+	scripts/peers.sh prometheus-2.53 prometheus-3 victoria-metrics
+
+clean:
+	rm -rf build
+
+$(ENV): environment.yml
+	scripts/environment.sh
+	touch $@
+
+.PRECIOUS: build/%/build.ninja
+build/%/build.ninja: $(ENV)
+	.env/bin/cmake -S . -B build/$* -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH=$(CURDIR)/.env \
+	  -DCMAKE_CXX_COMPILER=$(CURDIR)/.env/bin/g++ -DCMAKE_CXX_COMPILER_LAUNCHER=$(CURDIR)/.env/bin/ccache \
+	  -DCMAKE_LINKER_TYPE=MOLD $(FLAGS_$*)
+	touch $@

@@ -1,0 +1,67 @@
+"""Encodes samples as remote write 1.0, fast enough to load a day of 20,000 series."""
+
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+
+import cramjam
+import numpy as np
+from numpy.typing import ArrayLike
+
+from harness.client import Client
+
+Labels = Mapping[str, str]
+STALE: float = struct.unpack("<d", struct.pack("<Q", 0x7FF0000000000002))[0]
+
+# One Sample field. Timestamps are padded to six varint bytes, which protobuf allows, so that every record has one size.
+_SAMPLE = np.dtype([("head", "S3"), ("value", "<f8"), ("tag", "u1"), ("time", "u1", 6)])
+
+
+def varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number > 0x7F:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*encoded, number])
+
+
+def field(number: int, payload: bytes) -> bytes:
+    return varint(number << 3 | 2) + varint(len(payload)) + payload
+
+
+def encode_labels(labels: Labels) -> bytes:
+    return b"".join(
+        field(1, field(1, name.encode()) + field(2, value.encode())) for name, value in sorted(labels.items())
+    )
+
+
+def encode_rows(labels: Sequence[bytes], times_ms: ArrayLike, values: ArrayLike) -> bytes:
+    """One series for each entry of `labels`, with its row of `times_ms` and of `values`."""
+    records = np.empty(np.shape(values), _SAMPLE)
+    records["head"], records["value"], records["tag"] = b"\x12\x10\x09", values, 0x10
+    times = np.asarray(times_ms, np.int64)
+    for place in range(6):
+        records["time"][..., place] = times >> 7 * place & 0x7F | (0x80 if place < 5 else 0)
+    return b"".join(field(1, name + row.tobytes()) for name, row in zip(labels, records, strict=True))
+
+
+def encode_series(labels: Labels, samples: Iterable[tuple[float, float]]) -> bytes:
+    """Samples are (seconds, value)."""
+    times, values = zip(*samples, strict=True)
+    return encode_rows([encode_labels(labels)], [[round(time * 1000) for time in times]], [values])
+
+
+def encode_native_histogram(labels: Labels, seconds: float) -> bytes:
+    """A histogram of two observations in its zero bucket."""
+    histogram = b"\x08\x02" + b"\x30\x02" + b"\x78" + varint(round(seconds * 1000))
+    return field(1, encode_labels(labels) + field(4, histogram))
+
+
+def send(client: Client, request: bytes) -> None:
+    headers = {
+        "Content-Type": "application/x-protobuf",
+        "Content-Encoding": "snappy",
+        "X-Prometheus-Remote-Write-Version": "0.1.0",
+    }
+    reply = client.request("POST", "/api/v1/write", bytes(cramjam.snappy.compress_raw(request)), headers)
+    if reply.status != 204:
+        raise RuntimeError(f"remote write was refused with {reply.status}: {reply.body!r}")

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Unpacks Debian's builds of Prometheus and VictoriaMetrics into .tools/peers, leaving the system's apt untouched.
+# Usage: peers.sh NAME...   where NAME is prometheus-2.53, prometheus-3 or victoria-metrics.
+# A peer that cannot be had is reported and left out; the tests that need it then skip.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+declare -A packages=([prometheus-2.53]=prometheus/trixie [prometheus-3]=prometheus/sid [victoria-metrics]=victoria-metrics/sid)
+peers=$PWD/.tools/peers
+wanted=()
+for name in "$@"; do [[ -x $peers/$name ]] || wanted+=("$name"); done
+((${#wanted[@]})) || exit 0
+
+give_up() {
+  echo "Leaving out ${wanted[*]}: $1" >&2
+  exit 0
+}
+
+keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+command -v apt-get >/dev/null && [[ -f $keyring ]] || give_up "they need Debian's apt and keyring"
+mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -E '/debian/?$|/debian.list/?$' | sed -n 1p || true)
+[[ -n $mirror ]] || give_up "apt has no Debian mirror"
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+mkdir -p "$peers" "$work"/{lists/partial,cache/archives/partial,parts}
+printf "deb [signed-by=$keyring] $mirror %s main\n" trixie sid >"$work/sources.list"
+apt=(apt-get -qq -o "Dir::Etc::sourcelist=$work/sources.list" -o "Dir::Etc::sourceparts=$work/parts"
+  -o "Dir::State::lists=$work/lists" -o "Dir::Cache=$work/cache" -o "APT::Sandbox::User=$(id -un)")
+"${apt[@]}" update || give_up "apt could not list trixie and sid"
+
+for name in "${wanted[@]}"; do
+  package=${packages[$name]}
+  program=$work/$name/usr/bin/${package%/*}
+  mkdir "$work/$name"
+  if (cd "$work/$name" && "${apt[@]}" download "$package" && dpkg -x ./*.deb . && "$program" --version >/dev/null 2>&1); then
+    mv "$program" "$peers/$name"
+  else
+    echo "Leaving out $name: Debian's $package does not install or run here" >&2
+  fi
+done

@@ -1,0 +1,218 @@
+#include "http/server.h"
+
+#include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
+#include <spdlog/spdlog.h>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/write.hpp>
+
+#include <atomic>
+#include <list>
+#include <sstream>
+#include <thread>
+
+#include "http/socket.h"
+#include "http/wire.h"
+
+namespace precis::http {
+namespace {
+
+namespace asio = boost::asio;
+using Tcp = asio::ip::tcp;
+
+constexpr std::size_t kConnectionLimit = 4096;
+// Longer than the 90 s for which Grafana keeps an idle connection, so that it never reuses a closed one.
+constexpr auto kIdlePatience = std::chrono::minutes(2);
+constexpr auto kTransferPatience = std::chrono::seconds(60);
+constexpr auto kDrainTime = std::chrono::seconds(30);
+// A request up to this size is read whole, so that it can be inspected and sent again. A larger one streams.
+constexpr std::size_t kGatheredBodyBytes = 4 << 20;
+
+struct Shutdown {
+  std::atomic<Instant> began = Instant::max();
+
+  bool requested() const { return began.load() != Instant::max(); }
+  bool overdue() const { return requested() && Clock::now() > began.load() + kDrainTime; }
+};
+
+Response refusal(unsigned status, const std::string& cause) {
+  return {.status = status, .headers = {{"Content-Type", "text/plain"}}, .body = {cause + "\n"}};
+}
+
+// One client's connection.
+class Session {
+ public:
+  Session(Socket::Tcp tcp, const Shutdown& shutdown) : socket_(std::move(tcp)), shutdown_(shutdown) {
+    buffer_.reserve(wire::kPieceBytes / 4);
+  }
+
+  void serve(const Handler& handler) {
+    do {
+      socket_.wait_under(Cancellation([this] { return shutdown_.requested(); }), kIdlePatience);
+      if (buffer_.size() == 0) socket_.wait_for(POLLIN);
+      socket_.wait_under(Cancellation([this] { return shutdown_.overdue(); }), kTransferPatience);
+    } while (serve_one(handler));
+  }
+
+  void refuse(const Response& response) {
+    write(response, {.version = 11, .keep_alive = false, .header_only = false});
+    // Closing with unread input would reset the connection before the client has seen the reply.
+    boost::system::error_code error = socket_.lowest_layer().shutdown(Tcp::socket::shutdown_send, error);
+    socket_.wait_under({}, {});
+    const Instant deadline = Clock::now() + std::chrono::seconds(1);
+    while (!error && Clock::now() < deadline) socket_.read_some(asio::buffer(piece_), error);
+  }
+
+ private:
+  struct Framing {
+    unsigned version;
+    bool keep_alive;
+    bool header_only;
+  };
+
+  // Says whether the connection stays open.
+  bool serve_one(const Handler& handler) {
+    wire::Parser<true> parser;
+    Result<Request> request = attempt([&] { return read(parser); });
+    if (!request) {
+      if (parser.got_some()) {
+        refuse(refusal(request.error().code == ErrorCode::TooLarge ? 431 : 400, request.error().message));
+      }
+      return false;
+    }
+    const Cancellation hung_up([this] { return socket_.ready(POLLRDHUP) || shutdown_.overdue(); });
+    const Response response = handler(*request, hung_up);
+    const bool keep_alive = parser.is_done() && parser.keep_alive() && !shutdown_.requested();
+    return write(response, {parser.get().version(), keep_alive, request->method == "HEAD"});
+  }
+
+  Request read(wire::Parser<true>& parser) {
+    Request request;
+    request.headers = wire::read_header(socket_, buffer_, parser);
+    request.method = parser.get().method_string();
+    request.target = parser.get().target();
+    if (!request.target.starts_with('/')) fail(ErrorCode::InvalidArgument, "the request's target must be a path");
+    if (absl::EqualsIgnoreCase(request.headers.get("Expect"), "100-continue")) {
+      boost::system::error_code error;
+      asio::write(socket_, asio::buffer(std::string_view("HTTP/1.1 100 Continue\r\n\r\n")), error);
+    }
+    request.body.rest = [this, &parser] { return wire::read_piece(socket_, buffer_, parser, piece_); };
+    request.body.gather(kGatheredBodyBytes);
+    return request;
+  }
+
+  bool write(const Response& response, Framing framing) {
+    wire::Message<false> message;
+    message.version(framing.version);
+    message.result(response.status);
+    for (const auto& [name, value] : response.headers) message.insert(name, value);
+    const bool has_body = !framing.header_only && response.status != 204 && response.status != 304;
+    if (has_body && !response.body.rest) {
+      message.content_length(response.body.start.size());
+    } else if (has_body && !message.has_content_length()) {
+      message.chunked(framing.version >= 11);
+      framing.keep_alive = framing.keep_alive && message.chunked();
+    }
+    message.keep_alive(framing.keep_alive);
+    static const Body nothing;
+    wire::write(socket_, message, has_body ? response.body : nothing);
+    return framing.keep_alive;
+  }
+
+  Socket socket_;
+  const Shutdown& shutdown_;
+  boost::beast::flat_buffer buffer_;
+  std::vector<char> piece_ = std::vector<char>(wire::kPieceBytes / 4);
+};
+
+Tcp::endpoint resolve(asio::io_context& context, const std::string& address) {
+  const std::size_t colon = address.rfind(':');
+  std::uint32_t port = 0;
+  if (colon == std::string::npos || !absl::SimpleAtoi(address.substr(colon + 1), &port) || port > 65535) {
+    fail(ErrorCode::InvalidArgument, "'" + address + "' is not an address like 127.0.0.1:9095");
+  }
+  std::string host = address.substr(0, colon);
+  std::erase_if(host, [](char letter) { return letter == '[' || letter == ']'; });
+  return *Tcp::resolver(context).resolve(host, std::to_string(port), Tcp::resolver::passive).begin();
+}
+
+}  // namespace
+
+class Server::Listener {
+ public:
+  Listener(const std::string& address, Handler handler) : handler_(std::move(handler)), acceptor_(context_) {
+    try {
+      acceptor_ = Tcp::acceptor(context_, resolve(context_, address));
+    } catch (const boost::system::system_error& error) {
+      fail(ErrorCode::Unavailable, "cannot listen on " + address + ": " + error.code().message());
+    }
+    accepting_ = std::jthread([this] { accept(); });
+  }
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+
+  ~Listener() {
+    shutdown_.began = Clock::now();
+    ::shutdown(acceptor_.native_handle(), SHUT_RDWR);
+  }
+
+  std::string address() const { return (std::ostringstream() << acceptor_.local_endpoint()).str(); }
+
+ private:
+  struct Worker {
+    std::atomic<bool> done = false;
+    std::jthread thread;
+  };
+
+  void accept() {
+    std::list<Worker> workers;
+    while (!shutdown_.requested()) {
+      try {
+        Socket::Tcp tcp = acceptor_.accept();
+        workers.remove_if([](const Worker& worker) { return worker.done.load(); });
+        const bool admitted = workers.size() < kConnectionLimit;
+        Worker& worker = workers.emplace_back();
+        worker.thread = std::jthread([this, &worker, admitted, tcp = std::move(tcp)]() mutable {
+          run(std::move(tcp), admitted);
+          worker.done = true;
+        });
+      } catch (const std::exception& error) {
+        if (shutdown_.requested()) return;
+        spdlog::warn("cannot accept a connection: {}", error.what());
+        workers.remove_if([](const Worker& worker) { return !worker.thread.joinable(); });
+        std::this_thread::sleep_for(Cancellation::kCheckEvery);
+      }
+    }
+  }
+
+  void run(Socket::Tcp tcp, bool admitted) {
+    try {
+      Session session(std::move(tcp), shutdown_);
+      if (admitted) {
+        session.serve(handler_);
+      } else {
+        session.refuse(refusal(503, fmt::format("precis serves at most {} connections", kConnectionLimit)));
+      }
+    } catch (const Failure& failure) {
+      // Closing is the only way to tell the client that a body which has begun is cut.
+      spdlog::debug("closed a connection: {}", failure.what());
+    } catch (const std::exception& error) {
+      spdlog::error("closed a connection: {}", error.what());
+    }
+  }
+
+  Handler handler_;
+  Shutdown shutdown_;
+  asio::io_context context_;
+  Tcp::acceptor acceptor_;
+  std::jthread accepting_;
+};
+
+Server::Server(const std::string& address, Handler handler)
+    : listener_(std::make_unique<Listener>(address, std::move(handler))) {}
+
+Server::~Server() = default;
+
+std::string Server::address() const { return listener_->address(); }
+
+}  // namespace precis::http

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <poll.h>
+
+#include <boost/asio/ip/tcp.hpp>
+
+#include <utility>
+
+#include "base/cancellation.h"
+
+namespace precis::http {
+
+// A TCP stream whose calls block, as Beast's and OpenSSL's synchronous calls expect, yet can be cancelled.
+// A thread for each connection, with no hand-over between threads, gives the lowest latency.
+class Socket {
+ public:
+  using Tcp = boost::asio::ip::tcp::socket;
+  using executor_type = Tcp::executor_type;
+  using lowest_layer_type = Tcp::lowest_layer_type;
+
+  explicit Socket(Tcp tcp) : tcp_(std::move(tcp)) {
+    tcp_.non_blocking(true);
+    tcp_.set_option(boost::asio::ip::tcp::no_delay(true));
+  }
+
+  executor_type get_executor() { return tcp_.get_executor(); }
+  lowest_layer_type& lowest_layer() { return tcp_.lowest_layer(); }
+
+  // From now on a wait fails when it is cancelled, or when the peer has been silent for `patience`.
+  void wait_under(Cancellation cancellation, Clock::duration patience) {
+    cancellation_ = std::move(cancellation);
+    patience_ = patience;
+  }
+
+  bool ready(short events, std::chrono::milliseconds wait = {}) {
+    pollfd watched{.fd = tcp_.native_handle(), .events = events, .revents = 0};
+    return poll(&watched, 1, static_cast<int>(wait.count())) > 0;
+  }
+
+  void wait_for(short events) {
+    const Instant deadline = Clock::now() + patience_;
+    while (!ready(events, Cancellation::kCheckEvery)) {
+      cancellation_.check();
+      if (Clock::now() > deadline) fail(ErrorCode::Unavailable, "timed out");
+    }
+  }
+
+  template <class Buffers>
+  std::size_t read_some(const Buffers& buffers, boost::system::error_code& error) {
+    return retry(POLLIN, error, [&] { return tcp_.read_some(buffers, error); });
+  }
+
+  template <class Buffers>
+  std::size_t write_some(const Buffers& buffers, boost::system::error_code& error) {
+    return retry(POLLOUT, error, [&] { return tcp_.write_some(buffers, error); });
+  }
+
+  // Beast's stream concepts ask for these, though it calls only the two above.
+  template <class Buffers>
+  std::size_t read_some(const Buffers& buffers);
+  template <class Buffers>
+  std::size_t write_some(const Buffers& buffers);
+
+ private:
+  template <class Call>
+  std::size_t retry(short events, const boost::system::error_code& error, Call call) {
+    for (;;) {
+      const std::size_t bytes = call();
+      if (error != boost::asio::error::would_block) return bytes;
+      wait_for(events);
+    }
+  }
+
+  Tcp tcp_;
+  Cancellation cancellation_;
+  Clock::duration patience_{};
+};
+
+}  // namespace precis::http

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <tuple>
+
+#include "metrics/derived.h"
+#include "metrics/tile.h"
+#include "promql/engine.h"
+#include "promql/inputs.h"
+
+namespace precis::metrics {
+
+// The value of one expression at steps of one grid, which is a step and a phase. A refresh computes only the steps
+// that are new, or whose input has changed.
+class KeptSteps final : public Derived {
+ public:
+  struct Dependency {
+    FeedId feed;
+    promql::Input input;
+  };
+
+  // A result of more than `bytes_limit` is not kept.
+  KeptSteps(promql::Grid grid, std::vector<Dependency> dependencies, std::size_t bytes_limit, Meters& meters);
+
+  // Every call below needs this lock. Whoever holds it computes the missing steps for all who wait.
+  std::timed_mutex mutex;
+
+  // Computes and keeps the missing steps. If they are too many to keep, returns the whole result instead.
+  // `root` is the id of the expression in the caller's query.
+  std::optional<promql::Matrix> fill(const promql::Grid& grid, std::size_t root, promql::Source::Compute compute);
+
+  // These need the grid filled.
+  promql::Matrix extract(const promql::Grid& grid, std::size_t root) const;
+  std::vector<promql::Note> notes(const promql::Grid& grid, std::size_t root) const;
+  // Prints and compresses whatever `write` would have to.
+  void prepare(const promql::Grid& grid, http::Encoding encoding);
+  void write(const promql::Grid& grid, http::BodyWriter& body);
+
+  void invalidate(const Change& change) override;
+
+ private:
+  struct Series {
+    std::string head;
+    std::map<std::int64_t, Tile> tiles;
+  };
+  // A note's kind, its text, and its node counted from the expression's own.
+  using NoteKey = std::tuple<promql::NoteStyle::Kind, std::string, std::size_t>;
+
+  void store(const promql::Matrix& computed, Interval steps, std::size_t root);
+  void measure();
+
+  const promql::Grid grid_;
+  const std::vector<Dependency> dependencies_;
+  const std::size_t bytes_limit_;
+
+  IntervalSet valid_;     // Step numbers. Every other step is absent from the tiles.
+  IntervalSet doubtful_;  // Valid steps with a value that has too much slack to stand in an answer.
+  std::map<promql::Labels, Series> series_;
+  std::map<NoteKey, IntervalSet> notes_;
+  bool has_slack_ = false;
+};
+
+}  // namespace precis::metrics

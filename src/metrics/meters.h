@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <string_view>
+#include <utility>
+
+namespace precis::metrics {
+
+enum class Holding : std::uint8_t { Samples, Panes, Steps, Series, Queries };
+inline constexpr std::array<std::string_view, 5> kHoldingNames{"samples", "panes", "steps", "series", "queries"};
+
+// Counts of the whole process.
+struct Meters {
+  std::array<std::atomic<std::size_t>, kHoldingNames.size()> bytes{};
+  std::atomic<std::size_t> series = 0;
+  std::atomic<std::uint64_t> evictions = 0;
+  std::atomic<std::uint64_t> reads = 0;
+  std::atomic<std::uint64_t> tail_reads = 0;
+  std::atomic<std::uint64_t> read_bytes = 0;
+  std::atomic<std::uint64_t> rechecks = 0;
+  std::atomic<std::uint64_t> background_runs = 0;
+
+  std::size_t total_bytes() const {
+    std::size_t total = 0;
+    for (const auto& held : bytes) total += held;
+    return total;
+  }
+};
+
+// One object's share of a gauge, which it gives back when it dies.
+class Share {
+ public:
+  explicit Share(std::atomic<std::size_t>& gauge) : gauge_(gauge) {}
+  Share(Meters& meters, Holding kind) : Share(meters.bytes.at(std::to_underlying(kind))) {}
+  Share(const Share&) = delete;
+  Share& operator=(const Share&) = delete;
+  ~Share() { set(0); }
+
+  void set(std::size_t amount) { gauge_ += amount - amount_.exchange(amount); }
+
+ private:
+  std::atomic<std::size_t>& gauge_;
+  std::atomic<std::size_t> amount_ = 0;
+};
+
+}  // namespace precis::metrics

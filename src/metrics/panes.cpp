@@ -1,0 +1,229 @@
+#include "metrics/panes.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <numeric>
+
+#include "base/parallel.h"
+
+namespace precis::metrics {
+namespace {
+
+using planner::kPaneFanOut;
+
+// A pane that covers `size` of the finest ones, a power of the fan-out, from number `first`, a multiple of it.
+struct PaneKey {
+  std::int64_t size;
+  std::int64_t first;
+
+  Interval finest() const { return {first, first + size - 1}; }
+  PaneKey child(std::int64_t index) const { return {size / kPaneFanOut, first + (index * (size / kPaneFanOut))}; }
+  auto operator<=>(const PaneKey&) const = default;
+};
+
+// The fewest panes that cover exactly these finest ones, in time order.
+std::vector<PaneKey> cover(Interval finest) {
+  std::vector<PaneKey> keys;
+  for (std::int64_t first = finest.from; first <= finest.to; first += keys.back().size) {
+    std::int64_t size = 1;
+    while (first % (size * kPaneFanOut) == 0 && first + (size * kPaneFanOut) - 1 <= finest.to) size *= kPaneFanOut;
+    keys.push_back({size, first});
+  }
+  return keys;
+}
+
+// Valid until the thread's next call.
+Samples live_samples(const SeriesData& data, Interval span) {
+  thread_local std::vector<Sample> samples;
+  samples.clear();
+  if (!span.empty()) data.read(span, samples);
+  std::erase_if(samples, [](const Sample& sample) { return promql::is_absent(sample.value); });
+  return samples;
+}
+
+template <summary::Summary State>
+class PanesOf final : public Panes {
+ public:
+  PanesOf(Millis width, Meters& meters) : Panes(meters, Holding::Panes), width_(width) {}
+
+  promql::Rows evaluate(Feed& feed, std::vector<Slot> slots, const promql::WindowCall& call, Pieces& pieces) override {
+    const std::scoped_lock lock(mutex_);
+    IntervalSet used;
+    std::vector<Window> windows(call.windows.grid.count);
+    for (std::size_t step = 0; step < windows.size(); ++step) {
+      const Interval span = call.windows.at(step);
+      const Interval inner = panes_within(span);
+      windows[step].before = inner.empty() ? span : Interval{span.from, times_of(inner).from - 1};
+      windows[step].after = inner.empty() ? Interval{} : Interval{times_of(inner).to + 1, span.to};
+      feed.require(windows[step].before);
+      feed.require(windows[step].after);
+      used.add(inner);
+    }
+    const std::int64_t built = build_finest(feed, used);
+    pieces.built += built;
+    pieces.reused += used.size() - built;
+    for (std::size_t step = 0; step < windows.size(); ++step) {
+      for (const PaneKey key : cover(panes_within(call.windows.at(step))))
+        windows[step].panes.push_back(&ready(key, feed));
+    }
+    if (std::exchange(resized_, false)) measure();
+
+    const double edge_samples = feed.volume().samples_in(static_cast<double>(width_));
+    promql::Rows rows{.labels = {},
+                      .slack = promql::Slack::Possible,
+                      .nanoseconds_each = static_cast<double>(windows.size()) * (300 + (5 * edge_samples))};
+    for (const Slot slot : slots) rows.labels.push_back(&feed.table()[slot].labels);
+    rows.fill = [&table = feed.table(), slots = std::move(slots), windows = std::move(windows), call](std::size_t index,
+                                                                                                      promql::Row row) {
+      for (std::size_t step = 0; step < windows.size(); ++step) {
+        const State state = windows[step].summarize(slots[index], table[slots[index]].data);
+        if (state.count() != 0) row.set(step, promql::read_out(call, step, state));
+      }
+    };
+    return rows;
+  }
+
+  void invalidate(const Change& change) override {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(columns_, [&](auto& entry) {
+      auto& [key, column] = entry;
+      const Interval times = times_of(key.finest());
+      if (!times.overlaps(change.times)) return false;
+      for (const SeriesChange& series : change.series) {
+        if (series.times.overlaps(times)) column.stale.push_back(series.slot);
+      }
+      const bool lost = change.series.empty() || column.stale.size() > column.states.size();
+      resized_ = resized_ || lost;
+      return lost;
+    });
+    if (std::exchange(resized_, false)) measure();
+  }
+
+ private:
+  struct Column {
+    std::vector<State> states;  // By slot. A series past the end has no samples here.
+    std::vector<Slot> stale;    // Series to summarise again.
+    std::size_t bytes = 0;
+  };
+
+  struct Window {
+    Interval before;
+    std::vector<const Column*> panes;
+    Interval after;
+
+    State summarize(Slot slot, const SeriesData& data) const {
+      State state;
+      state.add(live_samples(data, before));
+      for (const Column* pane : panes) {
+        if (slot < pane->states.size()) state.merge(pane->states[slot]);
+      }
+      state.add(live_samples(data, after));
+      return state;
+    }
+  };
+
+  Interval times_of(Interval finest) const { return {(finest.from * width_) + 1, (finest.to + 1) * width_}; }
+  Interval panes_within(Interval span) const {
+    return {ceil_div(span.from - 1, width_), floor_div(span.to, width_) - 1};
+  }
+
+  // Returns how many had to be built or repaired.
+  std::int64_t build_finest(Feed& feed, const IntervalSet& wanted) {
+    IntervalSet missing = wanted;
+    std::int64_t repaired = 0;
+    for (auto entry = columns_.begin(); entry != columns_.end() && entry->first.size == 1; ++entry) {
+      auto& [key, column] = *entry;
+      if (!wanted.contains(key.finest())) continue;
+      missing.remove(key.finest());
+      if (column.stale.empty()) continue;
+      const Interval times = times_of(key.finest());
+      feed.require(times);
+      repair(column, feed, [&](Slot slot, State& state) { state.add(live_samples(feed.table()[slot].data, times)); });
+      ++repaired;
+    }
+    for (const Interval run : missing) build_run(feed, run);
+    return missing.size() + repaired;
+  }
+
+  // Decodes each series once for all the panes of the run.
+  void build_run(Feed& feed, Interval run) {
+    feed.require(times_of(run));
+    const SeriesTable& table = feed.table();
+    promql::Matrix::check_size(table.slot_count() * sizeof(State) / sizeof(promql::Value),
+                               static_cast<std::size_t>(run.size()));
+    std::vector<Column> built(static_cast<std::size_t>(run.size()));
+    for (Column& column : built) column.states.resize(table.slot_count());
+    const double samples = feed.volume().samples_in(static_cast<double>(times_of(run).size()));
+    parallel_for(table.slot_count(), 100 + (5 * samples), [&](std::size_t slot) {
+      for (Samples rest = live_samples(table[static_cast<Slot>(slot)].data, times_of(run)); !rest.empty();) {
+        const std::int64_t pane = floor_div(rest.front().time - 1, width_);
+        const auto end = std::ranges::upper_bound(rest, times_of({pane, pane}).to, {}, &Sample::time);
+        built.at(static_cast<std::size_t>(pane - run.from)).states[slot].add({rest.begin(), end});
+        rest = {end, rest.end()};
+      }
+    });
+    for (std::int64_t pane = run.from; Column& column : built) count_bytes(columns_[{1, pane++}] = std::move(column));
+  }
+
+  // The finest panes under it are ready.
+  const Column& ready(PaneKey key, const Feed& feed) {
+    if (const auto found = columns_.find(key); found != columns_.end() && found->second.stale.empty())
+      return found->second;
+    std::vector<const Column*> children;
+    for (std::int64_t index = 0; index < kPaneFanOut; ++index) children.push_back(&ready(key.child(index), feed));
+    const auto [entry, is_new] = columns_.try_emplace(key);
+    if (is_new) {
+      entry->second.stale.resize(feed.table().slot_count());
+      std::ranges::iota(entry->second.stale, 0);
+    }
+    repair(entry->second, feed, [&](Slot slot, State& state) {
+      for (const Column* child : children) {
+        if (slot < child->states.size()) state.merge(child->states[slot]);
+      }
+    });
+    return entry->second;
+  }
+
+  template <class Summarize>
+  void repair(Column& column, const Feed& feed, Summarize summarize) {
+    std::vector<Slot>& stale = column.stale;
+    if (!std::ranges::is_sorted(stale)) std::ranges::sort(stale);
+    stale.erase(std::ranges::unique(stale).begin(), stale.end());
+    column.states.reserve(feed.table().slot_count());
+    column.states.resize(feed.table().slot_count());
+    parallel_for(stale.size(), 50,
+                 [&](std::size_t index) { summarize(stale[index], column.states[stale[index]] = {}); });
+    stale = std::vector<Slot>();
+    count_bytes(column);
+  }
+
+  void count_bytes(Column& column) {
+    column.bytes = sizeof(Column) + sizeof(PaneKey);
+    for (const State& state : column.states) column.bytes += state.bytes();
+    resized_ = true;
+  }
+
+  void measure() {
+    std::size_t bytes = sizeof *this;
+    for (const auto& [key, column] : columns_) bytes += column.bytes;
+    memory.set(bytes);
+  }
+
+  const Millis width_;
+  // Columns change only while they are stale, and go stale only under the feed's exclusive lock. So a column that is
+  // ready can be read without this mutex.
+  std::mutex mutex_;
+  std::map<PaneKey, Column> columns_;
+  bool resized_ = false;
+};
+
+}  // namespace
+
+std::shared_ptr<Panes> Panes::create(planner::Paning paning, Meters& meters) {
+  return summary::with_state_type(paning.family, [&]<class State>(std::type_identity<State>) -> std::shared_ptr<Panes> {
+    return std::make_shared<PanesOf<State>>(paning.width, meters);
+  });
+}
+
+}  // namespace precis::metrics

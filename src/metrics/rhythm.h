@@ -1,0 +1,36 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "base/time.h"
+
+namespace precis::metrics {
+
+// Learns when a query is asked, and how its end time moves on.
+class Rhythm {
+ public:
+  // Says whether it counts as a new arrival, and not as part of the last burst.
+  bool arrive(Instant when, Time end);
+
+  // The usual time between arrivals, once there have been three.
+  std::optional<Millis> usual_gap() const;
+  // The period with which the last arrival repeats earlier ones, each within `tolerance`. Several viewers, each with
+  // a phase of their own, all show that same period.
+  std::optional<Millis> period(Millis tolerance) const;
+  // How far the end time is likely to have moved when this long has passed since the last arrival.
+  Millis advance_after(Millis elapsed) const;
+
+  std::optional<Instant> last() const {
+    return arrivals_.empty() ? std::nullopt : std::optional(arrivals_.back().when);
+  }
+
+ private:
+  struct Arrival {
+    Instant when;
+    Time end;
+  };
+  std::deque<Arrival> arrivals_;
+};
+
+}  // namespace precis::metrics

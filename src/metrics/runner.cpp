@@ -1,0 +1,37 @@
+#include "metrics/runner.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace precis::metrics {
+
+std::shared_ptr<TrackedQuery> Runner::track(Tenant& tenant, const QueryRequest& request,
+                                            const Cancellation& cancellation) {
+  const std::shared_ptr<const Profile> profile = tenant.watch.look(Instant::min(), cancellation)->profile;
+  return tenant.query(request, *profile, [&] {
+    auto compiled = std::make_unique<const CompiledQuery>(request.query, request.times.is_range(), profile);
+    const planner::WorkloadQuery* declared = declarations.find(*compiled, request.times.step);
+    return std::make_shared<TrackedQuery>(std::move(compiled), declared, meters);
+  });
+}
+
+Runner::Refreshed Runner::refresh(Tenant& tenant, TrackedQuery& query, Route& route, Instant not_before,
+                                  const Cancellation& cancellation) {
+  Refreshed refreshed{.sighting = tenant.watch.look(not_before, cancellation), .as_of = {}};
+  refreshed.as_of = refreshed.sighting->began;
+  if (refreshed.sighting->profile != query.compiled->profile) return refreshed;
+  route.open(tenant, query);
+
+  // Longest first, so that a shorter window on the same feed finds its samples there.
+  std::vector<const Binding*> bindings;
+  for (const Binding& binding : route.bindings) bindings.push_back(&binding);
+  std::ranges::sort(bindings, std::greater(), [](const Binding* binding) { return binding->span.size(); });
+  for (const Binding* binding : bindings) {
+    refreshed.as_of =
+        std::min(refreshed.as_of, binding->feed->refresh(binding->span, not_before, *refreshed.sighting, cancellation));
+  }
+  refreshed.as_of = std::min(refreshed.as_of, tenant.reader.confirm_access(not_before, route.times.end, cancellation));
+  return refreshed;
+}
+
+}  // namespace precis::metrics

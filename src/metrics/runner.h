@@ -1,0 +1,41 @@
+#pragma once
+
+#include "metrics/declarations.h"
+#include "metrics/evaluation.h"
+#include "metrics/store.h"
+
+namespace precis::metrics {
+
+// The steps that a request and a background run both take, and the state that they take them on.
+class Runner {
+ public:
+  Runner(const http::Client& upstream, const Settings& chosen, planner::Workload workload)
+      : settings(chosen), declarations(std::move(workload)), store(upstream, settings, meters) {}
+
+  const Settings settings;
+  const Declarations declarations;
+  Meters meters;
+  Store store;
+
+  // Waits for the upstream only if its dialect is not known yet.
+  std::shared_ptr<TrackedQuery> track(Tenant& tenant, const QueryRequest& request, const Cancellation& cancellation);
+
+  Route route(Tenant& tenant, TrackedQuery& query, Times times, Instant not_before) const {
+    return {tenant, query, times, not_before, declarations.workload(), settings};
+  }
+
+  struct Refreshed {
+    std::shared_ptr<const Sighting> sighting;
+    Instant as_of;  // When the oldest look or read behind the route's data began.
+  };
+  // Makes the route's feeds true of the upstream at `not_before` or later.
+  Refreshed refresh(Tenant& tenant, TrackedQuery& query, Route& route, Instant not_before,
+                    const Cancellation& cancellation);
+
+  Evaluation evaluation(Tenant& tenant, const TrackedQuery& query, const Route& route, const Sighting& sighting,
+                        const Cancellation& cancellation) {
+    return {tenant, *query.compiled, route, sighting, settings, meters, cancellation};
+  }
+};
+
+}  // namespace precis::metrics

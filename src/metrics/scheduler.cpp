@@ -1,0 +1,44 @@
+#include "metrics/scheduler.h"
+
+#include <spdlog/spdlog.h>
+
+namespace precis::metrics {
+
+Scheduler::Scheduler(int threads) {
+  for (int index = 0; index < threads; ++index)
+    threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+}
+
+Scheduler::~Scheduler() {
+  for (std::jthread& thread : threads_) thread.request_stop();
+}
+
+void Scheduler::at(Instant when, Job job) {
+  std::unique_lock lock(mutex_);
+  const auto added = jobs_.emplace(when, std::move(job));
+  const bool soonest = added == jobs_.begin();
+  lock.unlock();
+  if (soonest) changed_.notify_all();
+}
+
+void Scheduler::work(const std::stop_token& stop) {
+  const Cancellation stopping([&] { return stop.stop_requested(); });
+  std::unique_lock lock(mutex_);
+  while (changed_.wait(lock, stop, [&] { return !jobs_.empty(); }) && !stop.stop_requested()) {
+    if (const Instant due = jobs_.begin()->first; due > Clock::now()) {
+      changed_.wait_until(lock, stop, due, [&] { return jobs_.empty() || jobs_.begin()->first != due; });
+      continue;
+    }
+    Job job = std::move(jobs_.extract(jobs_.begin()).mapped());
+    lock.unlock();
+    try {
+      job(stopping);
+    } catch (const std::exception& error) {
+      spdlog::debug("a background job failed: {}", error.what());
+    }
+    job = nullptr;
+    lock.lock();
+  }
+}
+
+}  // namespace precis::metrics

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "metrics/series_data.h"
+#include "planner/demand.h"
+#include "promql/matcher.h"
+
+namespace precis::metrics {
+
+// A series' place in its feed, by which panes know it too.
+using Slot = std::uint32_t;
+
+struct StoredSeries {
+  promql::Labels labels;
+  Interval seen;  // From its first sample that was ever read to its last, also after they have been dropped.
+  SeriesData data;
+};
+
+// The series of one feed.
+class SeriesTable {
+ public:
+  std::optional<Slot> find(const promql::Labels& labels) const;
+  Slot add(promql::Labels labels);
+  void remove_unseen_in(const IntervalSet& times);
+  // Call after adding.
+  void sort();
+
+  StoredSeries& operator[](Slot slot) { return series_[slot]; }
+  const StoredSeries& operator[](Slot slot) const { return series_[slot]; }
+  std::size_t slot_count() const { return series_.size(); }
+  // The slots in use, by their labels.
+  const std::vector<Slot>& order() const { return order_; }
+  // Those that match and may have samples in `span`.
+  std::vector<Slot> select(const promql::Matchers& filter, Interval span) const;
+
+  struct Size {
+    std::size_t sample_bytes = 0;
+    std::size_t other_bytes = 0;
+    planner::Volume volume{};
+  };
+  Size size() const;
+
+ private:
+  std::deque<StoredSeries> series_;  // They never move, since `slots_` views their labels.
+  absl::flat_hash_map<std::string_view, Slot> slots_;
+  std::vector<Slot> order_;
+  std::size_t sorted_ = 0;
+  std::vector<Slot> free_;
+};
+
+}  // namespace precis::metrics

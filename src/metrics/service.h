@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/interval.h"
+#include "http/client.h"
+#include "metrics/meters.h"
+#include "metrics/request.h"
+#include "metrics/settings.h"
+#include "planner/workload.h"
+
+namespace precis::metrics {
+
+class Runner;
+class Prefetcher;
+class Tenant;
+
+// Answers PromQL from state that it keeps true of one upstream. Safe to call from many threads.
+// An identity is the request headers that could make the upstream answer differently.
+class Service {
+ public:
+  // Fails on a workload that it cannot serve.
+  Service(const http::Client& upstream, const Settings& settings, planner::Workload workload);
+  Service(const Service&) = delete;
+  Service& operator=(const Service&) = delete;
+  ~Service();
+
+  // An error says why the request should be forwarded.
+  Result<Answer> answer(const http::Headers& identity, const QueryRequest& request, const Cancellation& cancellation);
+
+  // The plan for this identity's queries, as JSON.
+  std::string plan_json(const http::Headers& identity);
+  const Meters& meters() const;
+
+ private:
+  Result<Answer> serve(const std::shared_ptr<Tenant>& tenant, const QueryRequest& request, Instant arrived,
+                       const Cancellation& cancellation);
+
+  std::unique_ptr<Runner> runner_;
+  std::unique_ptr<Prefetcher> prefetcher_;
+};
+
+}  // namespace precis::metrics

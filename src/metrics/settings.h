@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "base/time.h"
+
+namespace precis::metrics {
+
+struct Settings {
+  Millis max_staleness = kSecond;
+  // Set by the user, it replaces what the upstream says of how late a sample may arrive.
+  std::optional<Millis> allowed_lateness;
+  std::uint64_t memory_limit = std::uint64_t{1} << 30;
+};
+
+}  // namespace precis::metrics

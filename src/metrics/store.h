@@ -1,0 +1,36 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <memory>
+#include <mutex>
+
+#include "metrics/tenant.h"
+
+namespace precis::metrics {
+
+// Every identity's state, under one memory limit.
+class Store {
+ public:
+  Store(http::Client client, const Settings& settings, Meters& meters)
+      : client_(std::move(client)), settings_(settings), meters_(meters) {}
+
+  std::shared_ptr<Tenant> tenant(const http::Headers& identity);
+
+  // Evicts by worth while the state is over the limit.
+  void enforce_limit();
+  void sweep();
+
+ private:
+  std::vector<std::pair<std::string, std::shared_ptr<Tenant>>> all_tenants();
+  void drop(const std::string& key);
+
+  http::Client client_;
+  const Settings& settings_;
+  Meters& meters_;
+  std::mutex evicting_;
+  std::mutex mutex_;
+  absl::flat_hash_map<std::string, std::shared_ptr<Tenant>> tenants_;
+};
+
+}  // namespace precis::metrics

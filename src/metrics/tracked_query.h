@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "metrics/compiled_query.h"
+#include "metrics/meters.h"
+#include "metrics/request.h"
+#include "metrics/rhythm.h"
+#include "planner/plan.h"
+#include "planner/workload.h"
+
+namespace precis::metrics {
+
+// A query that one identity asks at one step, and what precis has learned from its arrivals.
+class TrackedQuery {
+ public:
+  TrackedQuery(std::unique_ptr<const CompiledQuery> query, const planner::WorkloadQuery* declaration, Meters& meters)
+      : compiled(std::move(query)), declared(declaration), memory(meters, Holding::Queries) {
+    memory.set(compiled->bytes() + sizeof *this + 1024);
+  }
+
+  const std::unique_ptr<const CompiledQuery> compiled;
+  const planner::WorkloadQuery* const declared;  // Null unless the workload names it.
+  Share memory;
+  std::atomic<Instant> used_at = Clock::now();
+  std::atomic<bool> is_ingesting = false;
+
+  struct State {
+    Rhythm rhythm;
+    Times times;
+    http::Encoding encoding = http::Encoding::Identity;
+    // The query that came right after this one last time: the next panel of a dashboard.
+    std::weak_ptr<TrackedQuery> successor;
+    // Of the last run that had to read.
+    Clock::duration run_time{};
+    Instant routed_at = Clock::now();
+    Instant woken_at = Instant::min();
+
+    // A query that keeps failing is forwarded at once, for longer each time.
+    int failures = 0;
+    Error failure{};
+    Instant paused_until;
+
+    planner::Query demands;
+    planner::QueryPlan plan;
+  };
+
+  template <class Use>
+  auto with_state(Use use) {
+    const std::scoped_lock lock(mutex_);
+    return use(state_);
+  }
+
+  // As declared, or else as seen.
+  std::optional<Millis> every() {
+    if (declared != nullptr && declared->every) return declared->every;
+    return with_state([](const State& state) { return state.rhythm.usual_gap(); });
+  }
+
+  // How long its state outlives its last use.
+  Clock::duration patience() {
+    return std::max<Clock::duration>(std::chrono::minutes(15), clock_span(3 * every().value_or(0)));
+  }
+
+ private:
+  std::mutex mutex_;
+  State state_;
+};
+
+}  // namespace precis::metrics

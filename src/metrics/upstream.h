@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "http/client.h"
+#include "promql/labels.h"
+#include "promql/matcher.h"
+#include "promql/probe.h"
+
+namespace precis::metrics {
+
+// The upstream as one identity sees it. A call fails unless the upstream answers it in full, with success.
+class Upstream {
+ public:
+  Upstream(http::Client client, http::Headers identity) : client_(std::move(client)), identity_(std::move(identity)) {}
+
+  // Adds the identity's headers. The response may have any status.
+  http::Response send(http::Request request, const Cancellation& cancellation) const;
+  static void require_success(http::Response& response, std::string_view path);
+
+  std::string get(const std::string& path, const Cancellation& cancellation) const;
+  std::string post(const std::string& path, const http::Form& form, const Cancellation& cancellation) const;
+
+  std::optional<promql::ProbeReply> ask(const std::string& query, promql::ProbeKind kind,
+                                        const Cancellation& cancellation) const;
+
+ private:
+  http::Client client_;
+  http::Headers identity_;
+};
+
+// The text at a JSON pointer into a reply, such as /data/yaml.
+std::optional<std::string> text_at(const std::string& reply, const char* pointer);
+// From a reply of /api/v1/series.
+std::vector<promql::Labels> parse_series(const std::string& reply);
+
+}  // namespace precis::metrics

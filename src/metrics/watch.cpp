@@ -1,0 +1,145 @@
+#include "metrics/watch.h"
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <array>
+
+namespace precis::metrics {
+namespace {
+
+// An append keeps the limit that held when it began, and the newest time moves on before it commits.
+constexpr Millis kCommitMargin = kMinute;
+constexpr auto kLookPatience = std::chrono::seconds(15);
+constexpr auto kProfileLifeWithoutSignals = std::chrono::minutes(1);
+constexpr Clock::duration kShortestPause = std::chrono::milliseconds(250);
+constexpr Clock::duration kLongestPause = std::chrono::minutes(1);
+
+struct Source {
+  std::string_view metric;
+  double Signals::* field;
+  bool required = false;
+};
+
+constexpr auto kSources = std::to_array<Source>({
+    {"process_start_time_seconds", &Signals::start_time, true},
+    {"prometheus_config_last_reload_success_timestamp_seconds", &Signals::reload_time, true},
+    {"prometheus_tsdb_head_max_time", &Signals::newest, true},
+    {"prometheus_tsdb_lowest_timestamp", &Signals::oldest, true},
+    {"prometheus_tsdb_blocks_loaded", &Signals::blocks, true},
+    {"prometheus_tsdb_compactions_total", &Signals::compactions, true},
+    {"prometheus_tsdb_head_truncations_total", &Signals::head_truncations, true},
+    {"prometheus_tsdb_head_active_appenders", &Signals::open_appends, true},
+    {"prometheus_tsdb_head_samples_appended_total", &Signals::appended},
+    {"prometheus_tsdb_head_out_of_order_samples_appended_total", &Signals::out_of_order},
+    {"prometheus_tsdb_time_retentions_total", &Signals::retentions},
+    {"prometheus_tsdb_size_retentions_total", &Signals::retentions},
+    {"prometheus_http_requests_total", &Signals::deletes},
+});
+
+// Moving the head into a block adds one block and changes no sample. Any other change of blocks may hide a backfill.
+bool history_may_differ(const Signals& before, const Signals& now) {
+  const double compactions = now.compactions - before.compactions;
+  const bool explained =
+      now.blocks - before.blocks == compactions && now.head_truncations - before.head_truncations == compactions;
+  return !explained || now.start_time != before.start_time || now.deletes != before.deletes ||
+         now.retentions != before.retentions || now.oldest != before.oldest;
+}
+
+}  // namespace
+
+std::optional<Signals> parse_signals(std::string_view page) {
+  Signals signals;
+  std::array<bool, kSources.size()> seen{};
+  for (const std::string_view line : absl::StrSplit(page, '\n')) {
+    if (!line.starts_with("pro")) continue;
+    const auto* source = std::ranges::find(kSources, line.substr(0, line.find_first_of("{ ")), &Source::metric);
+    if (source == kSources.end() || (source->field == &Signals::deletes && !line.contains("/delete_series"))) continue;
+    double value = 0;
+    if (!absl::SimpleAtod(line.substr(line.rfind(' ') + 1), &value)) return std::nullopt;
+    signals.*source->field += value;
+    seen.at(static_cast<std::size_t>(source - kSources.begin())) = true;
+  }
+  for (std::size_t index = 0; index < kSources.size(); ++index) {
+    if (kSources.at(index).required && !seen.at(index)) return std::nullopt;
+  }
+  return signals;
+}
+
+std::shared_ptr<const Sighting> Watch::cached(Instant not_before) {
+  const std::scoped_lock lock(mutex_);
+  if (refusal_ && Clock::now() < refused_until_) throw Failure(*refusal_);
+  return !refusal_ && sighting_ && sighting_->began >= not_before ? sighting_ : nullptr;
+}
+
+std::shared_ptr<const Sighting> Watch::look(Instant not_before, const Cancellation& cancellation) {
+  if (auto sighting = cached(not_before)) return sighting;
+  const auto turn = cancellation.lock(looking_);
+  if (auto sighting = cached(not_before)) return sighting;
+
+  Result<Sighting> sighting = attempt([&] { return look_again(cancellation.within(kLookPatience)); });
+  const std::scoped_lock lock(mutex_);
+  // A refusal stands for longer each time, so that forwarding everything costs the upstream nothing extra.
+  if (!sighting && sighting.error().code == ErrorCode::Unsupported) {
+    if (!refusal_) spdlog::info("forwarding queries: {}", sighting.error().message);
+    refusal_pause_ = refusal_ ? std::min(2 * refusal_pause_, kLongestPause) : kShortestPause;
+    refusal_ = sighting.error();
+    refused_until_ = Clock::now() + refusal_pause_;
+  }
+  sighting_ = std::make_shared<const Sighting>(value_or_fail(std::move(sighting)));
+  refusal_.reset();
+  return sighting_;
+}
+
+std::optional<Signals> Watch::read_signals(const Cancellation& cancellation) {
+  const Result<std::string> page = attempt([&] { return upstream_.get("/metrics", cancellation); });
+  if (!page && page.error().code != ErrorCode::Unsupported) throw Failure(page.error());
+  const std::optional<Signals> signals = page ? parse_signals(*page) : std::nullopt;
+  // A start time that comes back belongs to one of several servers behind one address.
+  const bool several = signals && former_start_times_.contains(signals->start_time);
+  if (signals && signals_ && signals->start_time != signals_->start_time)
+    former_start_times_.insert(signals_->start_time);
+  if (signals && !several) return signals;
+  if (settings_.allowed_lateness) return std::nullopt;
+  fail(ErrorCode::Unsupported,
+       std::string(several ? "several servers answer at the upstream's address"
+                           : (page ? "the upstream is not recognised: its /metrics are not Prometheus's"
+                                   : page.error().message)) +
+           ", so precis cannot see when old data changes; see --allowed-lateness");
+}
+
+Sighting Watch::look_again(const Cancellation& cancellation) {
+  Sighting next = sighting_ ? *sighting_ : Sighting{};
+  next.began = Clock::now();
+  const std::optional<Signals> signals = read_signals(cancellation);
+  const bool comparable = signals && signals_;
+
+  const bool same_profile =
+      comparable ? signals->start_time == signals_->start_time && signals->reload_time == signals_->reload_time
+                 : !signals && next.began < profiled_at_ + kProfileLifeWithoutSignals;
+  bool changed = comparable ? history_may_differ(*signals_, *signals) : signals.has_value() != signals_.has_value();
+  if (!next.profile || !same_profile) {
+    Profile profile = learn_profile(upstream_, cancellation);
+    if (!next.profile || profile != *next.profile) {
+      next.profile = std::make_shared<const Profile>(std::move(profile));
+      ++next.profile_epoch;
+      changed = true;
+    }
+    profiled_at_ = next.began;
+  }
+  next.history_epoch += changed ? 1 : 0;
+  next.out_of_order_epoch += comparable && signals->out_of_order != signals_->out_of_order ? 1 : 0;
+  meters_.rechecks += changed && sighting_ ? 1 : 0;
+
+  next.newest = signals ? static_cast<Time>(std::clamp<double>(signals->newest, kEarliest, kLatest)) : wall_time();
+  next.sealed_before = settings_.allowed_lateness ? std::min(next.newest, wall_time()) - *settings_.allowed_lateness
+                                                  : next.newest - next.profile->append_window - kCommitMargin;
+  const bool settled = signals && signals->open_appends == 0 && signals->appended > 0;
+  next.settled_appends = settled ? std::optional(signals->appended) : std::nullopt;
+  signals_ = signals;
+  return next;
+}
+
+}  // namespace precis::metrics

@@ -1,0 +1,196 @@
+#include "metrics/xor_chunk.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <string>
+
+#include "base/error.h"
+#include "metrics/protobuf.h"
+
+namespace precis::metrics {
+namespace {
+
+// The width of a time field, by the number of ones that announce it.
+constexpr std::array<unsigned, 5> kTimeWidths{0, 14, 17, 20, 64};
+
+[[noreturn]] void corrupt() { fail(ErrorCode::Corrupt, "a chunk of samples is corrupt"); }
+
+class BitReader {
+ public:
+  BitReader(const char* data, std::size_t position) : data_(data), position_(position) {}
+
+  std::size_t position() const { return position_; }
+  void skip(unsigned bits) { position_ += bits; }
+
+  // The next 57 bits or more, at the top of the word.
+  std::uint64_t peek() const {
+    std::uint64_t word = 0;
+    std::memcpy(&word, data_ + (position_ / 8), sizeof word);
+    return std::byteswap(word) << position_ % 8;
+  }
+
+  // From 1 to 64 bits.
+  std::uint64_t read(unsigned bits) {
+    std::uint64_t word = peek();
+    if (bits > 57) [[unlikely]] {
+      word |=
+          static_cast<std::uint64_t>(static_cast<std::uint8_t>(data_[(position_ / 8) + 8])) >> (8 - (position_ % 8));
+    }
+    skip(bits);
+    return word >> (64 - bits);
+  }
+
+ private:
+  const char* data_;
+  std::size_t position_;
+};
+
+class BitWriter {
+ public:
+  explicit BitWriter(std::string& out) : out_(out) {}
+
+  void write(std::uint64_t value, unsigned bits) {
+    while (bits > 0) {
+      if (free_ == 0) {
+        out_ += '\0';
+        free_ = 8;
+      }
+      const unsigned taken = std::min(bits, free_);
+      bits -= taken;
+      free_ -= taken;
+      out_.back() =
+          static_cast<char>(static_cast<std::uint8_t>(out_.back()) | (value >> bits & ((1U << taken) - 1)) << free_);
+    }
+  }
+
+ private:
+  std::string& out_;
+  unsigned free_ = 0;
+};
+
+// The bits of a value that may differ from the value before.
+struct BitWindow {
+  unsigned width = 0;
+  unsigned shift = 0;
+};
+
+std::uint64_t read_time_change(BitReader& bits) {
+  const auto ones = static_cast<unsigned>(std::min(std::countl_one(bits.peek()), 4));
+  bits.skip(std::min(ones + 1, 4U));
+  const unsigned width = kTimeWidths[ones];
+  const std::uint64_t field = bits.read(width);
+  // Not quite two's complement: exactly half the range is positive.
+  return width < 64 && field > 1ULL << (width - 1) ? field - (1ULL << width) : field;
+}
+
+void write_time_change(BitWriter& bits, std::int64_t change) {
+  unsigned ones = change == 0 ? 0 : 1;
+  while (ones != 0 && ones < 4 && std::abs(change) >= std::int64_t{1} << (kTimeWidths[ones] - 1)) ++ones;
+  bits.write(ones == 4 ? 0b1111 : ((1U << ones) - 1) << 1, std::min(ones + 1, 4U));
+  bits.write(static_cast<std::uint64_t>(change), kTimeWidths[ones]);
+}
+
+void write_value_change(BitWriter& bits, std::uint64_t changed, BitWindow& window) {
+  if (changed == 0) {
+    bits.write(0, 1);
+    return;
+  }
+  const auto leading = static_cast<unsigned>(std::min(std::countl_zero(changed), 31));
+  const auto trailing = static_cast<unsigned>(std::countr_zero(changed));
+  if (trailing >= window.shift && 64 - leading <= window.width + window.shift) {
+    bits.write(0b10, 2);
+  } else {
+    window = {64 - leading - trailing, trailing};
+    bits.write(0b11 << 11 | leading << 6 | window.width % 64, 13);
+  }
+  bits.write(changed >> window.shift, window.width);
+}
+
+}  // namespace
+
+XorChunk::XorChunk(Interval times, std::string_view encoded)
+    : times_(times),
+      data_(std::make_unique_for_overwrite<char[]>(encoded.size() + kPadding)),
+      size_(static_cast<std::uint32_t>(encoded.size())) {
+  std::fill_n(std::ranges::copy(encoded, data_.get()).out, kPadding, '\0');
+  count_ = static_cast<std::uint32_t>(BitReader(data_.get(), 0).read(16));
+  if (count_ == 0 || encoded.size() < 11 || times.empty() || !kAllTime.contains(times)) corrupt();
+}
+
+XorChunk XorChunk::encode(Samples samples) {
+  const auto bits_of = [&](std::size_t index) { return std::bit_cast<std::uint64_t>(samples[index].value); };
+  std::string out;
+  BitWriter bits(out);
+  bits.write(samples.size(), 16);
+  const Time first = samples.front().time;
+  protobuf::put_varint(out, (static_cast<std::uint64_t>(first) << 1) ^ static_cast<std::uint64_t>(first >> 63));
+  bits.write(bits_of(0), 64);
+  BitWindow window;
+  Millis gap = 0;
+  for (std::size_t index = 1; index < samples.size(); ++index) {
+    const Millis previous_gap = std::exchange(gap, samples[index].time - samples[index - 1].time);
+    if (index == 1) {
+      protobuf::put_varint(out, static_cast<std::uint64_t>(gap));
+    } else {
+      write_time_change(bits, gap - previous_gap);
+    }
+    write_value_change(bits, bits_of(index) ^ bits_of(index - 1), window);
+  }
+  return {{first, samples.back().time}, out};
+}
+
+void XorChunk::decode(Interval span, std::vector<Sample>& out) const {
+  std::string_view head = encoded().substr(2);
+  const std::uint64_t zigzag = protobuf::take_varint(head);
+  // Unsigned, so that garbage wraps around instead of overflowing.
+  std::uint64_t time = (zigzag >> 1) ^ -(zigzag & 1);
+  if (head.size() < 8 || static_cast<Time>(time) != times_.from) corrupt();
+  std::uint64_t value = BitReader(head.data(), 0).read(64);
+  head.remove_prefix(8);
+  std::uint64_t gap = count_ > 1 ? protobuf::take_varint(head) : 0;
+
+  const std::size_t before = out.size();
+  out.resize(before + count_);
+  Sample* next = out.data() + before;
+  const std::size_t end = std::size_t{size_} * 8;
+  BitReader bits(data_.get(), end - (head.size() * 8));
+  BitWindow window{64, 0};
+  for (std::uint32_t index = 0; static_cast<Time>(time) <= span.to;) {
+    *next = {static_cast<Time>(time), std::bit_cast<double>(value)};
+    next += static_cast<Time>(time) >= span.from ? 1 : 0;
+    if (++index == count_) {
+      if (static_cast<Time>(time) != times_.to) corrupt();
+      break;
+    }
+
+    std::uint64_t ahead = bits.peek();
+    if (index > 1 && ahead >> 63 != 0) {
+      gap += read_time_change(bits);
+      ahead = bits.peek();
+    } else if (index > 1) {
+      bits.skip(1);
+      ahead <<= 1;
+    }
+    time += gap;
+
+    if (ahead >> 62 == 0b11) [[unlikely]] {
+      const auto leading = static_cast<unsigned>(ahead >> 57 & 31);
+      window.width = static_cast<unsigned>(((ahead >> 51) - 1) & 63) + 1;
+      if (leading + window.width > 64) corrupt();
+      window.shift = 64 - leading - window.width;
+      bits.skip(13);
+      value ^= bits.read(window.width) << window.shift;
+    } else if (ahead >> 63 != 0) {
+      bits.skip(2);
+      value ^= bits.read(window.width) << window.shift;
+    } else {
+      bits.skip(1);
+    }
+    if (bits.position() > end) corrupt();
+  }
+  out.resize(static_cast<std::size_t>(next - out.data()));
+}
+
+}  // namespace precis::metrics

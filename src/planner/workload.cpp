@@ -1,0 +1,195 @@
+#include "planner/workload.h"
+
+#include <absl/strings/numbers.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <span>
+
+#include "base/size.h"
+
+namespace precis::planner {
+namespace {
+
+using Names = std::span<const std::string_view>;
+
+[[noreturn]] void refuse(const YAML::Node& where, const std::string& cause) {
+  fail(ErrorCode::InvalidArgument, fmt::format("line {}: {}", std::max(where.Mark().line, 0) + 1, cause));
+}
+
+// A mapping whose keys are all known. Each reader gives nothing for a key that is absent or empty.
+class Section {
+ public:
+  Section(const YAML::Node& node, std::string_view name, std::initializer_list<std::string_view> keys) : node_(node) {
+    if (!node.IsMap()) refuse(node, fmt::format("{} must be a mapping, with keys of: {}", name, fmt::join(keys, ", ")));
+    std::set<std::string> seen;
+    for (const auto& entry : node) {
+      const std::string& key = entry.first.Scalar();
+      if (!std::ranges::contains(keys, key)) {
+        refuse(entry.first, fmt::format("unknown key '{}' in {}; known are: {}", key, name, fmt::join(keys, ", ")));
+      }
+      if (!seen.insert(key).second) refuse(entry.first, fmt::format("'{}' is given twice in {}", key, name));
+    }
+  }
+
+  std::optional<YAML::Node> child(const char* key) const {
+    const YAML::Node value = node_[key];
+    return value && !value.IsNull() ? std::optional(value) : std::nullopt;
+  }
+
+  std::optional<std::string> text(const char* key) const {
+    return read(key, "text", [](const YAML::Node& value) { return std::optional(value.Scalar()); });
+  }
+
+  std::optional<Millis> duration(const char* key) const {
+    return read(key, "a duration such as 30s or 1h30m", [](const YAML::Node& value) {
+      const std::optional<Millis> span = parse_duration(value.Scalar());
+      return span > 0 ? span : std::nullopt;
+    });
+  }
+
+  std::optional<std::uint64_t> size(const char* key) const {
+    return read(key, "a size such as 4GiB", [](const YAML::Node& value) { return parse_size(value.Scalar()); });
+  }
+
+  std::optional<double> positive(const char* key) const {
+    return read(key, "a positive number", [](const YAML::Node& value) {
+      double number = 0;
+      const bool valid = absl::SimpleAtod(value.Scalar(), &number) && number > 0 && number < 1e15;
+      return valid ? std::optional(number) : std::nullopt;
+    });
+  }
+
+  std::optional<bool> flag(const char* key) const {
+    return read(key, "true or false", [](const YAML::Node& value) {
+      bool set = false;
+      return YAML::convert<bool>::decode(value, set) ? std::optional(set) : std::nullopt;
+    });
+  }
+
+  template <class Enum>
+  std::optional<Enum> one_of(const char* key, Names names) const {
+    return read(key, fmt::format("one of {}", fmt::join(names, ", ")), [&](const YAML::Node& value) {
+      const auto found = std::ranges::find(names, value.Scalar());
+      return found != names.end() ? std::optional(static_cast<Enum>(found - names.begin())) : std::nullopt;
+    });
+  }
+
+ private:
+  template <class Parse>
+  std::invoke_result_t<Parse, YAML::Node> read(const char* key, std::string_view expected, Parse parse) const {
+    const std::optional<YAML::Node> value = child(key);
+    if (!value) return std::nullopt;
+    if (!value->IsScalar()) refuse(*value, fmt::format("'{}' must be {}, not a list or a mapping", key, expected));
+    auto parsed = parse(*value);
+    if (!parsed) refuse(*value, fmt::format("'{}' must be {}, not '{}'", key, expected, value->Scalar()));
+    return parsed;
+  }
+
+  YAML::Node node_;
+};
+
+// Every answer is exact, which meets any target, so a target is only checked.
+void check_accuracy(const YAML::Node& node) {
+  using namespace std::string_view_literals;
+  const Section accuracy(node, "accuracy", {"max_error", "failure_probability", "accuracy_metric", "accuracy_scope"});
+  if (!accuracy.positive("max_error")) refuse(node, "accuracy needs 'max_error'");
+  if (accuracy.positive("failure_probability") >= 1) refuse(node, "'failure_probability' must be below 1");
+  accuracy.one_of<int>("accuracy_metric", std::array{"absolute"sv, "relative"sv, "rank"sv, "l1_share"sv, "l2_share"sv});
+  accuracy.one_of<int>("accuracy_scope", std::array{"whole_result"sv, "per_value"sv});
+}
+
+Pin read_pin(const YAML::Node& node) {
+  const Section pin(node, "pin", {"family", "pane", "materialization"});
+  return {.family = pin.one_of<summary::Family>("family", summary::kFamilyNames),
+          .pane = pin.duration("pane"),
+          .materialization = pin.one_of<Materialization>("materialization", kMaterializationNames)};
+}
+
+WorkloadQuery read_query(const YAML::Node& node, std::size_t number) {
+  const Section section(
+      node, "a query",
+      {"name", "promql", "metricsql", "sql", "every", "range", "step", "accuracy", "max_latency_ms", "pin"});
+  WorkloadQuery query;
+  query.name = section.text("name").value_or(fmt::format("query-{}", number));
+  query.line = node.Mark().line + 1;
+  int texts = 0;
+  for (const auto& [key, language] : {std::pair("promql", Language::PromQL),
+                                      std::pair("metricsql", Language::MetricsQL), std::pair("sql", Language::Sql)}) {
+    if (const auto text = section.text(key)) {
+      query.text = *text;
+      query.language = language;
+      ++texts;
+    }
+  }
+  if (texts != 1) refuse(node, fmt::format("query '{}' needs exactly one of promql, metricsql and sql", query.name));
+  query.every = section.duration("every");
+  query.range = section.duration("range").value_or(0);
+  query.step = section.duration("step").value_or(0);
+  if ((query.range == 0) != (query.step == 0)) {
+    refuse(node, fmt::format("query '{}' needs both 'range' and 'step', or neither", query.name));
+  }
+  if (const auto latency = section.positive("max_latency_ms")) query.max_latency = static_cast<Millis>(*latency);
+  if (const auto accuracy = section.child("accuracy")) check_accuracy(*accuracy);
+  if (const auto pin = section.child("pin")) query.pin = read_pin(*pin);
+  return query;
+}
+
+Volume read_source(const YAML::Node& node) {
+  const Section source(
+      node, "a source",
+      {"series", "interval", "labels", "non_negative", "pushed", "rows_per_second", "time_column", "columns"});
+  if (source.flag("pushed") == true)
+    refuse(node, "'pushed' must be false: precis reads every source from the upstream");
+  const Volume usual;
+  return {source.positive("series").value_or(usual.series), source.duration("interval").value_or(usual.interval)};
+}
+
+void read_deployment(const YAML::Node& node, Workload& workload) {
+  const Section deployment(node, "deployment",
+                           {"raw_data_retained", "query_time_results_retained", "cost_model", "memory_limit"});
+  if (deployment.flag("raw_data_retained") == false) {
+    refuse(node, "'raw_data_retained' must be true: precis reads every source from the upstream");
+  }
+  workload.query_time_results_retained = deployment.flag("query_time_results_retained").value_or(true);
+  workload.memory_limit = deployment.size("memory_limit");
+}
+
+Workload read_workload(const YAML::Node& document) {
+  const Section top(document, "the workload", {"queries", "sources", "deployment"});
+  Workload workload;
+  const auto queries = top.child("queries");
+  if (!queries || !queries->IsSequence()) refuse(document, "the workload needs 'queries', as a list");
+  std::set<std::string> names;
+  for (const auto& node : *queries) {
+    const WorkloadQuery& query = workload.queries.emplace_back(read_query(node, workload.queries.size() + 1));
+    if (!names.insert(query.name).second) refuse(node, fmt::format("two queries are named '{}'", query.name));
+  }
+  if (const auto sources = top.child("sources")) {
+    if (!sources->IsMap()) refuse(*sources, "'sources' must be a mapping from names to sources");
+    for (const auto& entry : *sources) workload.sources[entry.first.Scalar()] = read_source(entry.second);
+  }
+  if (const auto deployment = top.child("deployment")) read_deployment(*deployment, workload);
+  return workload;
+}
+
+}  // namespace
+
+Result<Workload> parse_workload(const std::string& text) {
+  return attempt([&] {
+    try {
+      std::vector<YAML::Node> documents = YAML::LoadAll(text);
+      std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
+      if (documents.size() > 1) refuse(documents[1], "a second document begins here; a workload is one");
+      return read_workload(documents.empty() ? YAML::Node() : documents.front());
+    } catch (const YAML::Exception& error) {
+      fail(ErrorCode::InvalidArgument, fmt::format("line {}: {}", error.mark.line + 1, error.msg));
+    }
+  });
+}
+
+}  // namespace precis::planner

@@ -1,0 +1,278 @@
+#include "promql/aggregate.h"
+
+#include <algorithm>
+#include <numeric>
+#include <ranges>
+
+#include "base/parallel.h"
+#include "promql/groups.h"
+#include "promql/mean.h"
+#include "promql/number_format.h"
+#include "summary/sorted_values.h"
+#include "summary/sum.h"
+
+namespace precis::promql {
+namespace {
+
+// Input is computed this many values at a time, which stay in the processor's cache until they are added.
+constexpr std::size_t kBatchValues = 64 << 10;
+
+struct Total {
+  summary::Sum sum;
+  double slack = 0;
+
+  void add(Value value) {
+    sum.add(value.value);
+    slack += value.slack;
+  }
+  std::size_t count() const { return sum.count(); }
+
+  // Input that differs at all may also round differently at each addition.
+  Value with_input_slack(Value result, double scale) const {
+    if (slack != 0)
+      result.slack += scale * (slack + (2 * kUlp * static_cast<double>(count()) * sum.largest_magnitude()));
+    return result;
+  }
+};
+
+// The least and the greatest that the upstream's extremes can be.
+struct Range {
+  summary::Extremes values;
+  summary::Extremes lowered;
+  summary::Extremes raised;
+  bool unbounded = false;
+
+  void add(Value value) {
+    values.add(value.value);
+    lowered.add(value.value - value.slack);
+    raised.add(value.value + value.slack);
+    unbounded = unbounded || std::isinf(value.slack);
+  }
+  std::size_t count() const { return values.count(); }
+
+  Value read(double (summary::Extremes::*end)() const) const {
+    const double value = (values.*end)();
+    return {value,
+            unbounded ? kInfinity : std::max(distance(value, (lowered.*end)()), distance(value, (raised.*end)()))};
+  }
+};
+
+// Welford's method, as the upstream uses it.
+struct Spread {
+  summary::Extremes range;
+  double mean = 0;
+  double squares = 0;
+  double slack = 0;
+
+  void add(Value value) {
+    range.add(value.value);
+    const double offset = value.value - mean;
+    mean += offset / static_cast<double>(count());
+    squares += offset * (value.value - mean);
+    slack = std::max(slack, value.slack);
+  }
+  std::size_t count() const { return range.count(); }
+
+  Value variance(const Dialect& dialect) const {
+    if (count() == 1) return {std::isfinite(mean) || !dialect.lone_infinity_has_no_variance ? 0 : kNaN};
+    const double value = squares / static_cast<double>(count());
+    if (std::isnan(value) || (range.least() == range.greatest() && slack == 0)) return {value};
+    const double shift = slack + (4 * kUlp * std::max(std::abs(range.least()), std::abs(range.greatest())));
+    return rounded({value, shift * ((2 * std::sqrt(value)) + shift)}, static_cast<double>(count()));
+  }
+};
+
+struct Values {
+  std::vector<std::uint64_t> keys;
+  double slack = 0;
+
+  void add(Value value) {
+    keys.push_back(summary::sort_key(value.value));
+    slack = std::max(slack, value.slack);
+  }
+  std::size_t count() const { return keys.size(); }
+};
+
+struct Tally {
+  std::size_t seen = 0;
+
+  void add(Value /*value*/) { ++seen; }
+  std::size_t count() const { return seen; }
+};
+
+// Feeds each group's rows, in order, to a State for each step.
+template <class State, class Finish>
+Matrix fold(Groups groups, const Rows& input, std::size_t steps, Finish finish) {
+  std::vector<std::pair<std::size_t, std::size_t>> order;  // Group and row.
+  order.reserve(input.labels.size());
+  for (std::size_t group = 0; group < groups.members.size(); ++group) {
+    for (const std::size_t row : groups.members[group]) order.emplace_back(group, row);
+  }
+
+  Matrix output(std::move(groups.keys), steps, Slack::Possible);
+  std::vector<State> states(steps);
+  const std::size_t batch_rows = std::max<std::size_t>(kBatchValues / std::max<std::size_t>(steps, 1), 16);
+  for (std::size_t first = 0; first < order.size(); first += batch_rows) {
+    Matrix batch(std::vector<Labels>(std::min(batch_rows, order.size() - first)), steps, input.slack);
+    parallel_for(batch.rows(), input.nanoseconds_each,
+                 [&](std::size_t index) { input.fill(order[first + index].second, batch.row(index)); });
+
+    // The steps are independent, so each core takes a stripe of them through all the rows.
+    constexpr std::size_t kStripe = 128;
+    parallel_for(
+        ((steps - 1) / kStripe) + 1, 4.0 * kStripe * static_cast<double>(batch.rows()), [&](std::size_t stripe) {
+          const auto stripe_steps = std::views::iota(stripe * kStripe, std::min(steps, (stripe + 1) * kStripe));
+          for (std::size_t index = 0; index < batch.rows(); ++index) {
+            const Row row = batch.row(index);
+            for (const std::size_t step : stripe_steps) {
+              if (row.has(step)) states[step].add(row[step]);
+            }
+            const std::size_t group = order[first + index].first;
+            if (first + index + 1 < order.size() && order[first + index + 1].first == group) continue;
+            for (const std::size_t step : stripe_steps) {
+              if (states[step].count() != 0) output.row(group).set(step, finish(states[step]));
+              states[step] = {};
+            }
+          }
+        });
+  }
+  output.settle_slack();
+  return output;
+}
+
+Groups group_rows(Grouping grouping, const Rows& input) {
+  if (input.drops_name && grouping.kind == Grouping::Kind::Only) std::erase(grouping.names, kMetricName);
+  Groups groups(std::move(grouping));
+  for (std::size_t row = 0; row < input.labels.size(); ++row) groups.add(*input.labels[row], row);
+  return groups;
+}
+
+// Best first, and NaN last either way.
+bool outranks(Aggregator op, double left, double right) {
+  if (std::isnan(left) || std::isnan(right)) return !std::isnan(left);
+  return op == Aggregator::Topk ? left > right : left < right;
+}
+
+// Of `rows`, leaves only the best at this step, in order, and takes the others' values out of the matrix.
+void rank_step(Aggregator op, std::size_t places, std::size_t step, std::vector<std::size_t>& rows, Matrix& matrix) {
+  const auto value = [&](std::size_t row) { return matrix.row(row)[step]; };
+  std::erase_if(rows, [&](std::size_t row) { return value(row).absent(); });
+  const std::span winners = std::span(rows).first(std::min(places, rows.size()));
+  std::ranges::partial_sort(rows, rows.begin() + std::ssize(winners), [&](std::size_t left, std::size_t right) {
+    return outranks(op, value(left).value, value(right).value);
+  });
+  if (winners.size() == rows.size()) return;
+  Value last = value(winners.back());
+  for (const std::size_t row : winners) {
+    if (too_close_to_call(value(row), last)) last.slack = std::max(last.slack, value(row).slack);
+  }
+  for (const std::size_t row : std::span(rows).subspan(winners.size())) {
+    if (!outranks(op, last.value, value(row).value) || too_close_to_call(last, value(row)))
+      undecided("a tie in a ranking");
+    matrix.row(row).set(step, {});
+  }
+  rows.resize(winners.size());
+}
+
+}  // namespace
+
+double quantile_out_of_range(double rank, const Dialect& dialect) {
+  if (dialect.warns_of_bad_arguments) fail(ErrorCode::Unsupported, "the upstream warns of a quantile outside [0, 1]");
+  return std::isnan(rank) ? kNaN : std::copysign(kInfinity, rank);
+}
+
+Matrix aggregate(const Aggregate& how, double rank, const Rows& input, std::size_t steps, const Dialect& dialect) {
+  const auto over = [&]<class State>(std::type_identity<State>, auto finish) {
+    return fold<State>(group_rows(how.grouping, input), input, steps, finish);
+  };
+  switch (how.op) {
+    case Aggregator::Sum:
+      return over(std::type_identity<Total>{}, [&](const Total& total) {
+        const summary::Sum& sum = total.sum;
+        return total.with_input_slack(dialect.compensated_sum ? Value{sum.total().value(), sum.compensated_slack()}
+                                                              : Value{sum.total().plain, sum.plain_slack()},
+                                      1);
+      });
+    case Aggregator::Avg:
+      return over(std::type_identity<Total>{}, [&](const Total& total) {
+        return total.with_input_slack(mean_in_any_order(total.sum, dialect.mean),
+                                      1 / static_cast<double>(total.count()));
+      });
+    case Aggregator::Count:
+    case Aggregator::Group:
+      return over(std::type_identity<Tally>{}, [&](const Tally& tally) {
+        return Value{how.op == Aggregator::Count ? static_cast<double>(tally.count()) : 1};
+      });
+    case Aggregator::Min:
+    case Aggregator::Max:
+      return over(std::type_identity<Range>{}, [&](const Range& range) {
+        return range.read(how.op == Aggregator::Min ? &summary::Extremes::least : &summary::Extremes::greatest);
+      });
+    case Aggregator::Stddev:
+    case Aggregator::Stdvar:
+      return over(std::type_identity<Spread>{}, [&](const Spread& spread) {
+        const Value variance = spread.variance(dialect);
+        return how.op == Aggregator::Stdvar ? variance
+                                            : through([](double value) { return std::sqrt(value); }, variance);
+      });
+    case Aggregator::Quantile: {
+      const double otherwise = is_valid_rank(rank) ? 0 : quantile_out_of_range(rank, dialect);
+      return over(std::type_identity<Values>{}, [&](Values& values) {
+        if (!is_valid_rank(rank)) return Value{otherwise};
+        return rounded({summary::quantile_of_keys(rank, values.keys), values.slack}, values.slack == 0 ? 0 : 2);
+      });
+    }
+    default: std::unreachable();
+  }
+}
+
+Matrix take_ranked(const Aggregate& how, double how_many, Matrix input) {
+  if (!(std::abs(how_many) < 0x1p62)) fail(ErrorCode::InvalidArgument, "the size of a ranking is out of range");
+  if (how_many < 1) return input.pick({});
+  const auto places = static_cast<std::size_t>(how_many);
+  Groups groups(how.grouping);
+  groups.add_all(input.labels);
+
+  // An instant answer lists each group's series best first.
+  std::vector<std::size_t> ranked;
+  parallel_for(input.steps(), 20.0 * static_cast<double>(input.rows()), [&](std::size_t step) {
+    std::vector<std::size_t> rows;
+    for (const std::vector<std::size_t>& members : groups.members) {
+      rows = members;
+      rank_step(how.op, places, step, rows, input);
+      if (input.steps() == 1) ranked.append_range(rows);
+    }
+  });
+  for (std::size_t row = 0; input.steps() > 1 && row < input.rows(); ++row) {
+    if (!input.is_empty_row(row)) ranked.push_back(row);
+  }
+  return input.pick(ranked);
+}
+
+Matrix count_values(const Aggregate& how, const std::string& label, const Matrix& input) {
+  if (!is_plain_label_name(label) || label.starts_with("__"))
+    fail(ErrorCode::Unsupported, "count_values into this label");
+  Grouping grouping = how.grouping;
+  if (grouping.kind == Grouping::Kind::Only) grouping.names.push_back(label);
+  Groups groups(grouping);  // Their members are the steps at which a series counts.
+  for (std::size_t index = 0; index < input.rows(); ++index) {
+    absl::flat_hash_map<std::uint64_t, std::size_t> group_of_value;
+    const ConstRow row = input.row(index);
+    for (std::size_t step = 0; step < row.size(); ++step) {
+      if (!row.has(step)) continue;
+      if (row[step].slack != 0) undecided("a label made from a value");
+      const auto [entry, is_new] = group_of_value.try_emplace(std::bit_cast<std::uint64_t>(row.values[step]));
+      if (is_new) entry->second = groups.find_or_add(input.labels[index].with(label, format_plain(row.values[step])));
+      groups.members[entry->second].push_back(step);
+    }
+    Matrix::check_size(groups.keys.size(), input.steps());
+  }
+  Matrix counts(std::move(groups.keys), input.steps(), Slack::None);
+  for (std::size_t group = 0; group < counts.rows(); ++group) {
+    const Row row = counts.row(group);
+    for (const std::size_t step : groups.members[group]) row.set(step, {row.has(step) ? row.values[step] + 1 : 1});
+  }
+  return counts;
+}
+
+}  // namespace precis::promql

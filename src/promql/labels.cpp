@@ -1,0 +1,36 @@
+#include "promql/labels.h"
+
+#include <absl/strings/ascii.h>
+
+#include <algorithm>
+
+namespace precis::promql {
+
+bool is_plain_label_name(std::string_view name) {
+  return !name.empty() && !absl::ascii_isdigit(name.front()) &&
+         std::ranges::all_of(name, [](char letter) { return letter == '_' || absl::ascii_isalnum(letter); });
+}
+
+bool is_supported_label(std::string_view name, std::string_view value) {
+  return !name.empty() && name != "__type__" && name != "__unit__" && !name.contains('\0') && !value.contains('\0');
+}
+
+std::string_view Labels::get(std::string_view name) const {
+  for (const Label label : *this) {
+    if (label.name == name) return label.value;
+  }
+  return {};
+}
+
+Labels Labels::with(std::string_view name, std::string_view value) const {
+  Labels changed;
+  changed.bytes_.reserve(bytes_.size() + name.size() + value.size() + 2);
+  for (const Label label : *this) {
+    if (label.name >= name) changed.append(name, std::exchange(value, {}));
+    if (label.name != name) changed.append(label.name, label.value);
+  }
+  changed.append(name, value);
+  return changed;
+}
+
+}  // namespace precis::promql

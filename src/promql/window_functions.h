@@ -1,0 +1,20 @@
+#pragma once
+
+#include "promql/window_call.h"
+
+namespace precis::promql {
+
+enum class Order : std::uint8_t {
+  Fastest,    // Long windows slide by merging, which leaves slack.
+  Upstreams,  // Every window is added up sample by sample.
+};
+
+Slack slack_of(const WindowCall& call, Order order);
+
+// Evaluates the call for one series, from its samples in all the windows.
+void evaluate_windows(const WindowCall& call, Order order, Samples samples, Row out);
+
+// The same for samples that have slack, as a subquery's may. `slack` has an entry for each sample.
+void evaluate_windows(const WindowCall& call, Order order, Samples samples, std::span<const double> slack, Row out);
+
+}  // namespace precis::promql

@@ -1,0 +1,43 @@
+#include "server/own_metrics.h"
+
+#include <fmt/format.h>
+
+namespace precis::server {
+namespace {
+
+std::string heading(std::string_view name, std::string_view help) {
+  return fmt::format("# HELP precis_{0} {1}\n# TYPE precis_{0} {2}\n", name, help,
+                     name.ends_with("_total") ? "counter" : "gauge");
+}
+
+std::string single(std::string_view name, std::string_view help, std::uint64_t value) {
+  return heading(name, help) + fmt::format("precis_{} {}\n", name, value);
+}
+
+template <class Names, class Values>
+std::string by_label(std::string_view name, std::string_view help, std::string_view label, const Names& names,
+                     const Values& values) {
+  std::string text = heading(name, help);
+  for (std::size_t index = 0; index < names.size(); ++index) {
+    text += fmt::format("precis_{}{{{}=\"{}\"}} {}\n", name, label, names[index], values[index].load());
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string own_metrics(const QueryCounts& queries, const metrics::Meters& meters) {
+  return by_label("queries_total", "Queries, by how they were answered.", "execution", kExecutionNames, queries) +
+         by_label("state_bytes", "Memory that counts toward --memory-limit.", "kind", metrics::kHoldingNames,
+                  meters.bytes) +
+         single("series", "Series that feeds follow.", meters.series) +
+         single("evictions_total", "Pieces of state dropped to stay under --memory-limit.", meters.evictions) +
+         single("remote_reads_total", "Remote read requests sent to the upstream.", meters.reads) +
+         single("remote_read_bytes_total", "Bytes received by remote read.", meters.read_bytes) +
+         single("tail_reads_total", "Rereads of an open window that fetched only its newest samples.",
+                meters.tail_reads) +
+         single("rechecks_total", "Times that the upstream showed a sign that old data had changed.", meters.rechecks) +
+         single("background_runs_total", "Queries run ahead of their requests.", meters.background_runs);
+}
+
+}  // namespace precis::server

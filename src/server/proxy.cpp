@@ -1,0 +1,123 @@
+#include "server/proxy.h"
+
+#include <absl/strings/ascii.h>
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+#include <boost/json/serialize.hpp>
+#include <boost/json/value.hpp>
+
+#include <algorithm>
+
+#include "server/identity.h"
+#include "server/query_request.h"
+
+namespace precis::server {
+namespace {
+
+constexpr std::string_view kModeHeader = "X-Precis-Mode";
+constexpr std::string_view kExecutionHeader = "X-Precis-Execution";
+constexpr std::string_view kReasonHeader = "X-Precis-Forward-Reason";
+// As long as Prometheus allows a query.
+constexpr Millis kDefaultTimeout = 2 * kMinute;
+
+// A reason may quote the query, which must not be able to end the header or swell it.
+std::string printable(std::string_view reason) {
+  std::string text(reason.substr(0, 300));
+  std::ranges::replace_if(text, [](unsigned char letter) { return !absl::ascii_isprint(letter); }, '?');
+  return text;
+}
+
+http::Response with_body(std::string_view content_type, std::string body, unsigned status = 200) {
+  return {status, {{"Content-Type", std::string(content_type)}}, {std::move(body)}};
+}
+
+// In Prometheus's shape, which Grafana shows.
+http::Response error_response(unsigned status, std::string_view type, std::string_view cause) {
+  const boost::json::object error{{"status", "error"}, {"errorType", type}, {"error", "precis: " + printable(cause)}};
+  return with_body("application/json", boost::json::serialize(error), status);
+}
+
+http::Response refusal(const Error& error) {
+  if (error.code == ErrorCode::InvalidArgument) return error_response(400, "bad_data", error.message);
+  const bool upstream_failed = error.code == ErrorCode::Unavailable || error.code == ErrorCode::Corrupt;
+  return upstream_failed ? error_response(503, "unavailable", error.message)
+                         : error_response(422, "execution", error.message);
+}
+
+}  // namespace
+
+http::Response Proxy::handle(http::Request& request, const Cancellation& cancellation) {
+  const std::string_view path = request.path();
+  if (path == "/api/v1/query" || path == "/api/v1/query_range") return query(request, cancellation);
+  if (!path.starts_with("/precis/")) return relay(request, "it is not a query", cancellation);
+  Result<http::Response> response = attempt([&] { return own_endpoint(request); });
+  return response ? *std::move(response) : refusal(response.error());
+}
+
+http::Response Proxy::query(http::Request& request, const Cancellation& cancellation) {
+  const std::string mode = absl::AsciiStrToLower(request.headers.get(kModeHeader));
+  if (!mode.empty() && mode != "auto" && mode != "raw" && mode != "strict") {
+    return error_response(400, "bad_data", fmt::format("{} must be auto, raw or strict, not '{}'", kModeHeader, mode));
+  }
+  Result<http::Response> response = std::unexpected(Error{ErrorCode::Unsupported, "the request's mode is raw"});
+  if (mode != "raw") response = answer(request, mode == "strict", cancellation);
+  if (response) return *std::move(response);
+
+  const Error& reason = response.error();
+  if (reason.code == ErrorCode::Cancelled) throw Failure(reason);
+  if (mode == "strict") {
+    http::Response refused = refusal({reason.code, "strict mode does not forward: " + reason.message});
+    refused.headers.add(kReasonHeader, printable(reason.message));
+    return refused;
+  }
+  ++queries_[std::to_underlying(Execution::Forwarded)];
+  return relay(request, reason.message, cancellation);
+}
+
+Result<http::Response> Proxy::answer(const http::Request& request, bool strict, const Cancellation& cancellation) try {
+  Result<ParsedQuery> parsed = parse_query_request(request);
+  if (!parsed) return std::unexpected(parsed.error());
+  parsed->request.strict = strict;
+  const Cancellation limited =
+      cancellation.within(clock_span(std::min(parsed->timeout.value_or(kDefaultTimeout), kDefaultTimeout)));
+  return service_.answer(identity_of(request.headers), parsed->request, limited)
+      .transform([&](metrics::Answer&& answer) {
+        const auto execution = std::to_underlying(answer.pieces.reused > 0 ? Execution::Summary : Execution::Raw);
+        ++queries_.at(execution);
+        http::Response response = with_body("application/json", std::move(answer.body));
+        if (parsed->request.encoding == http::Encoding::Gzip) response.headers.add("Content-Encoding", "gzip");
+        response.headers.add("Vary", "Accept-Encoding");
+        response.headers.add(kExecutionHeader, kExecutionNames.at(execution));
+        response.headers.add("X-Precis-Pieces",
+                             fmt::format("reused={}, built={}", answer.pieces.reused, answer.pieces.built));
+        response.headers.add("X-Precis-Accuracy", "exact");
+        return response;
+      });
+} catch (const std::exception& error) {
+  spdlog::error("forwarding after an internal error: {}", error.what());
+  return std::unexpected(Error{ErrorCode::Unavailable, std::string("internal error: ") + error.what()});
+}
+
+http::Response Proxy::relay(http::Request& request, std::string_view reason, const Cancellation& cancellation) const {
+  request.headers = request.headers.end_to_end();
+  request.headers.remove(kModeHeader);
+  Result<http::Response> relayed = attempt([&] { return upstream_.send(request, cancellation); });
+  http::Response response =
+      relayed ? *std::move(relayed)
+              : error_response(503, "unavailable", "the upstream did not answer: " + relayed.error().message);
+  response.headers = response.headers.end_to_end();
+  response.headers.add(kExecutionHeader, kExecutionNames[std::to_underlying(Execution::Forwarded)]);
+  response.headers.add(kReasonHeader, printable(reason));
+  return response;
+}
+
+http::Response Proxy::own_endpoint(const http::Request& request) {
+  const std::string_view path = request.path();
+  if (path == "/precis/ready") return with_body("text/plain", "ready\n");
+  if (path == "/precis/metrics")
+    return with_body("text/plain; version=0.0.4", own_metrics(queries_, service_.meters()));
+  if (path == "/precis/plan") return with_body("application/json", service_.plan_json(identity_of(request.headers)));
+  return error_response(404, "not_found", fmt::format("there is no {}", path));
+}
+
+}  // namespace precis::server

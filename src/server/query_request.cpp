@@ -1,0 +1,124 @@
+#include "server/query_request.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/time/time.h>
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+namespace precis::server {
+namespace {
+
+constexpr Millis kPointLimit = 11'000;
+// Prometheus's arithmetic in nanoseconds holds only this far from the epoch.
+constexpr Time kFurthestTime = 290 * kYear;
+
+[[noreturn]] void malformed(std::string_view name) {
+  fail(ErrorCode::InvalidArgument, "the parameter '" + std::string(name) + "' is missing or malformed");
+}
+
+std::string_view value_of(const http::Form& parameters, std::string_view name) {
+  const auto found = std::ranges::find(parameters, name, &http::Form::value_type::first);
+  return found == parameters.end() ? std::string_view{} : found->second;
+}
+
+std::optional<double> parse_seconds(std::string_view text) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  const bool valid = error == std::errc{} && end == text.end() && std::abs(number) < seconds(kFurthestTime);
+  return valid ? std::optional(number) : std::nullopt;
+}
+
+// Those of the body, and then those of the URL. Of a name's values the first counts.
+http::Form parameters_of(const http::Request& request) {
+  if (request.body.rest) fail(ErrorCode::TooLarge, "the request's body is larger than 4 MiB");
+  http::Form parameters;
+  if (!request.body.start.empty()) {
+    const std::string type = absl::AsciiStrToLower(request.headers.get("Content-Type"));
+    const bool is_form =
+        type == "application/x-www-form-urlencoded" || type.starts_with("application/x-www-form-urlencoded;");
+    if (request.method != "POST" || !is_form || !request.headers.get("Content-Encoding").empty()) {
+      fail(ErrorCode::Unsupported, "the request's body is not a form");
+    }
+    parameters = http::parse_form(request.body.start);
+  }
+  parameters.append_range(http::parse_form(request.query_string()));
+  return parameters;
+}
+
+// Seconds or RFC 3339.
+std::optional<Time> time_parameter(const http::Form& parameters, std::string_view name) {
+  const std::string_view text = value_of(parameters, name);
+  if (text.empty()) return std::nullopt;
+  if (const std::optional<double> number = parse_seconds(text)) {
+    double whole = 0;
+    const double fraction = std::round(std::modf(*number, &whole) * 1000) / 1000;
+    return (static_cast<Time>(whole) * kSecond) + floor_div(static_cast<std::int64_t>(fraction * 1e9), 1'000'000);
+  }
+  // Abseil alone would take more than Go does.
+  static const RE2 rfc3339(R"(\d{4}-\d\d-\d\dT\d\d:\d\d:[0-5]\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d))");
+  absl::Time moment;
+  if (!RE2::FullMatch(text, rfc3339) || !absl::ParseTime(absl::RFC3339_full, text, &moment, nullptr) ||
+      std::abs(absl::ToUnixMillis(moment)) > kFurthestTime) {
+    malformed(name);
+  }
+  return absl::ToUnixMillis(moment);
+}
+
+std::optional<Millis> duration_parameter(const http::Form& parameters, std::string_view name) {
+  const std::string_view text = value_of(parameters, name);
+  if (text.empty()) return std::nullopt;
+  // Prometheus truncates twice, so that 1.001 is 1000 ms.
+  const auto truncated = [](double number) { return static_cast<Millis>(number * 1e9) / 1'000'000; };
+  const std::optional<Millis> span =
+      parse_seconds(text).transform(truncated).or_else([&] { return parse_duration(text); });
+  if (!span || *span < 1) malformed(name);
+  return span;
+}
+
+metrics::Times range_times(const http::Form& parameters) {
+  const std::optional<Time> start = time_parameter(parameters, "start");
+  const std::optional<Time> end = time_parameter(parameters, "end");
+  const std::optional<Millis> step = duration_parameter(parameters, "step");
+  if (!start || !end || !step) malformed(!start ? "start" : (!end ? "end" : "step"));
+  if (*end < *start || *end - *start > kFurthestTime)
+    fail(ErrorCode::InvalidArgument, "the range is reversed or too long");
+  if ((*end - *start) / *step > kPointLimit) fail(ErrorCode::InvalidArgument, "the range has more than 11,000 steps");
+  return {*start, *end, *step};
+}
+
+ParsedQuery read(const http::Request& request) {
+  if (request.method != "GET" && request.method != "POST")
+    fail(ErrorCode::Unsupported, "the method is not GET or POST");
+  const std::string_view accepted = request.headers.get("Accept");
+  if (!accepted.empty() && !accepted.starts_with("application/json") && !accepted.starts_with("*/*") &&
+      !accepted.starts_with("text/html,")) {
+    fail(ErrorCode::Unsupported, "the client prefers a format other than JSON");
+  }
+  const bool is_range = request.path().ends_with("_range");
+  const http::Form parameters = parameters_of(request);
+  for (const auto& [name, value] : parameters) {
+    const bool known = name == "query" || name == "timeout" ||
+                       (is_range ? name == "start" || name == "end" || name == "step" : name == "time");
+    if (!known) fail(ErrorCode::Unsupported, "precis does not follow the parameter '" + name + "'");
+  }
+
+  ParsedQuery parsed{.request = {.query = std::string(value_of(parameters, "query"))},
+                     .timeout = duration_parameter(parameters, "timeout")};
+  const Time now = is_range ? 0 : time_parameter(parameters, "time").value_or(wall_time());
+  parsed.request.times = is_range ? range_times(parameters) : metrics::Times{now, now};
+  parsed.request.is_alert = absl::EqualsIgnoreCase(request.headers.get("FromAlert"), "true");
+  parsed.request.encoding = http::accepted_encoding(request.headers);
+  return parsed;
+}
+
+}  // namespace
+
+Result<ParsedQuery> parse_query_request(const http::Request& request) {
+  return attempt([&] { return read(request); });
+}
+
+}  // namespace precis::server

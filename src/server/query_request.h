@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+
+#include "base/error.h"
+#include "http/message.h"
+#include "metrics/request.h"
+
+namespace precis::server {
+
+struct ParsedQuery {
+  metrics::QueryRequest request;
+  std::optional<Millis> timeout;
+};
+
+// Reads a request to /api/v1/query or /api/v1/query_range as Prometheus would. An error if Prometheus would refuse
+// it, or if anything in it could change the answer in a way that precis does not follow.
+Result<ParsedQuery> parse_query_request(const http::Request& request);
+
+}  // namespace precis::server

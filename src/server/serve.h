@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/error.h"
+#include "http/client.h"
+
+namespace precis::server {
+
+struct ServeOptions {
+  http::ClientOptions upstream;
+  std::string listen = "127.0.0.1:9095";
+  std::string workload_file;
+  std::optional<Millis> max_staleness;
+  std::optional<Millis> allowed_lateness;
+  std::optional<std::uint64_t> memory_limit;  // Unset: the workload's, or else the default.
+};
+
+// Serves until SIGINT or SIGTERM, and then finishes the requests in flight. An invalid argument is a wrong flag.
+Result<void> serve(const ServeOptions& options);
+
+}  // namespace precis::server

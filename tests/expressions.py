@@ -1,0 +1,36 @@
+"""Random PromQL over the shared data set."""
+
+METRICS = ["requests_total", "cpu_seconds_total", "temperature", "queue_length", "up", "odd", "sparse", "page_faults"]
+MATCHERS = ["", "", '{job="api"}', '{job!="db"}', '{instance=~".*-[12]:80"}']
+WINDOWS = ["rate", "increase", "delta", "irate", "idelta", "resets", "changes", "deriv"]
+WINDOWS += [f"{name}_over_time" for name in ["sum", "avg", "min", "max", "count", "last", "stddev"]]
+AGGREGATORS = ["sum", "avg", "min", "max", "count", "stddev", "quantile", "topk"]
+GROUPINGS = ["", "by (job)", "by (instance)", "without (code)", "without (instance)"]
+OPERATORS = ["+", "-", "*", "/", ">", "<=", "== bool", "> bool"]
+MATCHING = ["", "", "on (instance)", "ignoring (code)", "on (job) group_left", "on () group_right"]
+
+
+def random_expression(chance, depth=3):
+    pick = chance.choice
+    inner = lambda: random_expression(chance, depth - 1)  # noqa: E731
+    offset = lambda: pick(["", "", "", " offset 90s", " offset -1m"])  # noqa: E731
+    selector = pick(METRICS) + pick(MATCHERS)
+    match chance.randrange(2 if depth == 0 else 9):
+        case 0:
+            return selector + offset()
+        case 1:
+            return f"{pick(WINDOWS)}({selector}[{pick(['45s', '5m', '47m', '2h'])}]{offset()})"
+        case 2 | 3:
+            aggregator = pick(AGGREGATORS)
+            parameter = {"quantile": "0.3, ", "topk": "2, "}.get(aggregator, "")
+            return f"{aggregator} {pick(GROUPINGS)} ({parameter}{inner()})"
+        case 4:
+            return f"({inner()}) {pick(OPERATORS)} {pick(MATCHING)} -(-({inner()}))"
+        case 5:
+            return f"({inner()}) {pick(OPERATORS)} {pick(['0', '1', '2.5', '20'])}"
+        case 6:
+            return f"({inner()}) {pick(['and', 'or', 'unless'])} {pick(MATCHING[:4])} ({inner()})"
+        case 7:
+            return f"{pick(WINDOWS)}(({inner()})[{pick(['5m:30s', '30m:2m', '20m:'])}]{offset()})"
+        case _:
+            return f"{pick(['abs', 'ceil', 'sqrt', 'ln', 'sgn', 'timestamp', 'absent', '-'])}({inner()})"
