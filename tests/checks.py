@@ -2,14 +2,21 @@
 
 import time
 
+import pytest
+
 from harness.client import STRICT
 from harness.compare import difference
+
+
+def assert_same(reply, reference, subject=""):
+    if mismatch := difference(reply, reference):
+        pytest.fail(f"{subject}: {mismatch}")
 
 
 def served(precis, upstream, query, headers=STRICT, execution=("summary", "raw")):
     """The answer equals the upstream's, and precis computed it."""
     reply = precis.ask(query, headers)
-    assert difference(reply, upstream.ask(query, headers)) is None, query
+    assert_same(reply, upstream.ask(query, headers), query)
     assert reply.execution in execution, (query, reply.reason)
     assert reply.headers["X-Precis-Accuracy"] == "exact"
     return reply

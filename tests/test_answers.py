@@ -4,12 +4,11 @@ import json
 import random
 
 import pytest
-from checks import forwarded, reused, served
+from checks import assert_same, forwarded, reused, served
 from dataset import END, HOUR, MINUTE, START
 from expressions import random_expression
 
 from harness.client import GZIP, STRICT, Query
-from harness.compare import difference
 from harness.servers import ROOT, Prometheus
 
 OVER_TIME = ["sum", "avg", "min", "max", "count", "last", "present", "stddev", "stdvar"]
@@ -113,7 +112,7 @@ QUERIES = {
         "histogram_quantile(1, latency_bucket)",
         'histogram_quantile(0.5, latency_bucket{le!="+Inf"})',
         "histogram_quantile(0.5, rate(broken_bucket[5m]))",
-        "histogram_quantile(0.8,\n (broken_bucket))",
+        "histogram_quantile(0.8,\n (broken_bucket * 1))",
     ],
     "subqueries": [
         "max_over_time(sum by (job) (rate(requests_total[2m]))[1h:1m])",
@@ -268,7 +267,7 @@ def test_parameters_are_read_as_the_upstream_reads_them(loaded, precis_for):
         (f"/api/v1/query_range?query=sparse&start={START}&end={START + 11_000}&step=1", None),
         ("/api/v1/query_range?query=time()&start=-10.5&end=3&step=2", None),
     ]:
-        assert difference(*both(target, body)) is None, target
+        assert_same(*both(target, body), target)
     for parameters in [f"start={END}&end={START}&step=1", f"start={START}&end={START + 11_001}&step=1", "step=1.5s"]:
         target = f"/api/v1/query_range?query=up&{parameters}"
         assert precis.get(target).body == loaded.get(target).body
@@ -292,7 +291,8 @@ def test_random_expressions(loaded, precis_for, seed):
             reply, direct = precis.ask(query, STRICT), loaded.ask(query)
             total += direct.status == 200
             answered += reply.status == 200
-            assert reply.status in (400, 422) or difference(reply, direct) is None, query
+            if reply.status not in (400, 422):
+                assert_same(reply, direct, query)
     assert answered > 0.8 * total
 
 
@@ -307,7 +307,7 @@ def test_published_queries_are_all_understood(newest_loaded, precis_for):
         query = Query(promql, END - HOUR, 10 * MINUTE, 60)
         reply = precis.ask(query, STRICT)
         if reply.status == 200:
-            assert difference(reply, newest_loaded.ask(query)) is None, promql
+            assert_same(reply, newest_loaded.ask(query), promql)
         else:
             refused.append((promql, reply.reason))
     assert len(refused) < len(queries) / 100, refused

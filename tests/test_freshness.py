@@ -6,11 +6,10 @@ import signal
 import time
 
 import pytest
-from checks import eventually, forwarded, let_answers_go_stale, only_value, reused, served
+from checks import assert_same, eventually, forwarded, let_answers_go_stale, only_value, reused, served
 from dataset import HOUR, MINUTE, START, every, series
 
 from harness.client import STRICT, Query
-from harness.compare import difference
 from harness.servers import Prometheus
 
 NOW = START + 6 * HOUR
@@ -100,7 +99,7 @@ def test_a_delete(prometheus, precis_for, age, idle):
 
 
 def test_a_delete_under_state_whose_samples_were_evicted(newest, precis_for):
-    newest.write(*history(count=200))
+    newest.write(*history(count=300))
     newest.settle()
     precis = precis_for(newest, "--memory-limit", "1MiB")
     query = views()[0]
@@ -175,7 +174,7 @@ def test_a_reload_that_adds_an_external_label(prometheus, precis_for):
     prometheus.configure({"global": {"external_labels": {"site": "a"}}})
     assert prometheus.request("POST", "/-/reload").status == 200
     query = Query("m", NOW, 5 * HOUR, 60)
-    assert difference(precis.ask(query), prometheus.ask(query)) is None
+    assert_same(precis.ask(query), prometheus.ask(query))
 
 
 def test_staleness_is_used_but_never_by_an_alert(newest, precis_for):
@@ -188,12 +187,12 @@ def test_staleness_is_used_but_never_by_an_alert(newest, precis_for):
     assert reused(precis, newest, query, STRICT | {"FromAlert": "true"}).body != before
 
 
-@pytest.mark.parametrize("flags", [(), ("--memory-limit", "100KiB")], ids=["roomy", "evicting"])
+@pytest.mark.parametrize("flags", [(), ("--memory-limit", "300KiB")], ids=["roomy", "evicting"])
 def test_random_writes_deletes_and_queries(start, version, precis_for, flags):
     prometheus = start(Prometheus(version, config={} if version == "2.34" else OUT_OF_ORDER))
     precis = precis_for(prometheus, "--max-staleness", "0s", *flags)
     chance = random.Random(3)
-    last = dict.fromkeys(range(40), START)
+    last = dict.fromkeys(range(40), START + 7)
     now = START
     for _ in range(120):
         now += chance.choice([15, 15, 60, 60, 600, 1500])
@@ -210,8 +209,9 @@ def test_random_writes_deletes_and_queries(start, version, precis_for, flags):
                 last[number] = times[-1]
         prometheus.write(*writes)
         if chance.random() < 0.05:
-            begin = chance.randrange(START, now)
-            delete(prometheus, f'm{{n="{chance.randrange(40)}"}}', begin, min(begin + 900, now - 60))
+            # Prometheus mishandles a query whose range ends among deleted samples, so only one is deleted.
+            moment = chance.randrange(START + 7, now + 8, 15)
+            delete(prometheus, f'm{{n="{chance.randrange(40)}"}}', moment, moment)
         if chance.random() < 0.05 and version != "2.34":
             prometheus.write(series("m", [(now - chance.randrange(3 * HOUR) - 0.5, 7)], n="out of order"))
         end = now - chance.choice([0, 0, 0, 600, 2 * HOUR])

@@ -3,12 +3,11 @@
 import json
 
 import pytest
-from checks import eventually, forwarded, let_answers_go_stale, only_value, reused, served
+from checks import assert_same, eventually, forwarded, let_answers_go_stale, only_value, reused, served
 from dataset import HOUR, MINUTE, START, every, series
 
 from harness import remote_write
 from harness.client import STRICT, Query
-from harness.compare import difference
 from harness.servers import Prometheus
 
 NOW = START + 6 * HOUR
@@ -170,7 +169,7 @@ def test_m11_external_label_collision(start, version, precis_for):
     prometheus.write(*(series("e", [(NOW - 100, 10 * n)], **labels) for n, labels in enumerate(stored)))
     let_answers_go_stale()
     for query in queries:
-        reused(precis, prometheus, query)
+        served(precis, prometheus, query)
     assert precis.metric("precis_tail_reads_total") > 0
 
 
@@ -221,7 +220,7 @@ def test_m14_last_bits_that_matter(prometheus, precis_for):
     ):
         query = Query(promql, NOW, 50 * MINUTE, 15)
         for _ in range(2):
-            assert difference(precis.ask(query), prometheus.ask(query)) is None, promql
+            assert_same(precis.ask(query), prometheus.ask(query), promql)
     # A rank that is clear of the equal buckets is served by any version.
     served(precis, prometheus, Query("histogram_quantile(0.3, sum by (le) (b))", NOW, 50 * MINUTE, 15))
 

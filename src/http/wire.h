@@ -51,9 +51,15 @@ std::string_view read_piece(Stream& stream, boost::beast::flat_buffer& buffer, P
   auto& body = parser.get().body();
   body.data = piece.data();
   body.size = piece.size();
+  // Beast's own read_some would wait for the next chunk even with this one at hand.
   while (!parser.is_done() && body.size == piece.size()) {
-    boost::system::error_code error;
-    beast::read_some(stream, buffer, parser, error);
+    boost::system::error_code error = beast::error::need_more;
+    if (buffer.size() != 0) buffer.consume(parser.put(buffer.data(), error));
+    if (error == beast::error::need_more) {
+      error = {};
+      if (body.size == piece.size()) buffer.commit(stream.read_some(buffer.prepare(piece.size()), error));
+      if (error == boost::asio::error::eof) parser.put_eof(error);
+    }
     check(error);
   }
   return {piece.data(), piece.size() - body.size};

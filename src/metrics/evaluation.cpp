@@ -26,7 +26,7 @@ class Run final : public promql::Source {
  public:
   Run(const Evaluation& job, Order order)
       : job_(job),
-        keeps_state_(order == Order::Fastest && !job.route.plan.uses(Materialization::Query)),
+        order_(order), keeps_state_(!job.route.plan.uses(Materialization::Query)),
         in_pieces_(keeps_state_ && !std::ranges::all_of(job.query.kept_keys, &std::string::empty)),
         grid_(job.route.times.grid()),
         engine_(*this, {.dialect = &job.query.profile->dialect,
@@ -153,7 +153,7 @@ class Run final : public promql::Source {
       dependencies.push_back({feeds.back()->id(), input});
     }
     const std::string key =
-        fmt::format("{} {} {} {}", job_.query.kept_keys[expr.id], grid.step, grid.phase(), job_.sighting.profile_epoch);
+        fmt::format("{} {} {} {} {}", job_.query.kept_keys[expr.id], grid.step, grid.phase(), std::to_underlying(order_), job_.sighting.profile_epoch);
     return static_cast<KeptSteps&>(
         *in_use_.emplace_back(job_.tenant.derived(key, feeds, [&]() -> std::shared_ptr<Derived> {
           return std::make_shared<KeptSteps>(grid, std::move(dependencies), job_.settings.memory_limit / 4,
@@ -212,7 +212,8 @@ class Run final : public promql::Source {
   }
 
   const Evaluation& job_;
-  const bool keeps_state_;
+  const Order order_;
+ const bool keeps_state_;
   const bool in_pieces_;
   const Grid grid_;
   std::vector<std::shared_lock<std::shared_mutex>> locks_;
@@ -256,16 +257,20 @@ bool may_merge(const CompiledQuery& query) {
 
 Answer Evaluation::answer(http::Encoding encoding) const {
   const auto write = [&](Run& run) { return run.answer(encoding); };
-  Result<Answer> fastest = attempt([&] { return run_with_samples(*this, Order::Fastest, write); });
-  // Last bits that merging left open are settled by adding the samples up in the upstream's order.
-  if (!fastest && fastest.error().code == ErrorCode::Undecided && may_merge(query)) {
-    return run_with_samples(*this, Order::Upstreams, write);
+  const Order first = order;
+  Result<Answer> answer = attempt([&] { return run_with_samples(*this, first, write); });
+  if (answer || answer.error().code != ErrorCode::Undecided || first == Order::Upstreams || !may_merge(query)) {
+    return value_or_fail(std::move(answer));
   }
-  return value_or_fail(std::move(fastest));
+  // Last bits that merging left open are settled by adding the samples up in the upstream's order. The step at fault
+  // will be in a range for a long time, so a range keeps to that order.
+  Answer settled = run_with_samples(*this, Order::Upstreams, write);
+  if (route.times.is_range()) order = Order::Upstreams;
+  return settled;
 }
 
 void Evaluation::prepare(http::Encoding encoding) const {
-  run_with_samples(*this, Order::Fastest, [&](Run& run) { run.prepare(encoding); });
+  run_with_samples(*this, order, [&](Run& run) { run.prepare(encoding); });
 }
 
 }  // namespace precis::metrics

@@ -11,7 +11,8 @@ namespace precis::metrics {
 struct Evaluation {
   Tenant& tenant;
   const CompiledQuery& query;
-  const Route& route;
+  std::atomic<promql::Order>& order;
+ const Route& route;
   const Sighting& sighting;
   const Settings& settings;
   Meters& meters;

@@ -32,9 +32,9 @@ class Runner {
   Refreshed refresh(Tenant& tenant, TrackedQuery& query, Route& route, Instant not_before,
                     const Cancellation& cancellation);
 
-  Evaluation evaluation(Tenant& tenant, const TrackedQuery& query, const Route& route, const Sighting& sighting,
+  Evaluation evaluation(Tenant& tenant, TrackedQuery& query, const Route& route, const Sighting& sighting,
                         const Cancellation& cancellation) {
-    return {tenant, *query.compiled, route, sighting, settings, meters, cancellation};
+    return {tenant, *query.compiled, query.order, route, sighting, settings, meters, cancellation};
   }
 };
 

@@ -9,15 +9,16 @@ namespace {
 // A query that begins this soon after another began or ended belongs to the same refresh.
 constexpr auto kSameRefresh = std::chrono::milliseconds(200);
 
-// What it costs to get a byte of each back, in proportion. A feed takes all its derived state with it.
-constexpr double kHistoryCost = 1;
+// What a byte of each saves, in proportion. Raw history saves little once its steps and panes are built, and a feed
+// takes all its derived state with it.
+constexpr double kHistoryCost = 0.001;
 constexpr double kDerivedCost = 20;
 constexpr double kFeedCost = 40;
 
 }  // namespace
 
 double worth(double rebuild_cost_per_byte, Instant used_at) {
-  return rebuild_cost_per_byte / (1 + std::max(0.0, seconds(millis(Clock::now() - used_at))));
+  return rebuild_cost_per_byte / (0.01 + std::max(0.0, seconds(millis(Clock::now() - used_at))));
 }
 
 Tenant::Tenant(const http::Client& client, const http::Headers& identity, const Settings& settings, Meters& meters)

@@ -10,6 +10,7 @@
 #include "metrics/rhythm.h"
 #include "planner/plan.h"
 #include "planner/workload.h"
+#include "promql/order.h"
 
 namespace precis::metrics {
 
@@ -26,6 +27,7 @@ class TrackedQuery {
   Share memory;
   std::atomic<Instant> used_at = Clock::now();
   std::atomic<bool> is_ingesting = false;
+ std::atomic<promql::Order> order = promql::Order::Fastest;
 
   struct State {
     Rhythm rhythm;

@@ -91,7 +91,7 @@ std::optional<promql::ProbeReply> Upstream::ask(const std::string& query, promql
   const http::Form form = instant ? http::Form{{"query", query}, {"time", time}}
                                   : http::Form{{"query", query}, {"start", time}, {"end", time + "1"}, {"step", time}};
   http::Response response = send(form_request(path, form), cancellation);
-  if (response.status == 400) {
+  if (response.status == 400 || response.status == 422) {
     response.body.gather(kReplyBytesLimit);
     return std::nullopt;
   }

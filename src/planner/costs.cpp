@@ -69,8 +69,8 @@ double tail_read_cost(Volume volume, Millis span, std::size_t stragglers) {
 double compute_cost(const Demand& demand, double steps, std::optional<Paning> paning) {
   const auto family = summary::exact_family(demand.intent);
   if (!paning) {
-    const double rescan = family ? 0 : kSample * demand.volume.samples_in(real(demand.window));
-    const double each_series = (sample_cost(family) * samples_under(demand, steps)) + ((kStep + rescan) * steps);
+    
+    const double each_series = (sample_cost(family) * samples_under(demand, steps)) + (kStep * steps);
     return demand.volume.series * ((kSeries * std::min(steps, 1.0)) + each_series);
   }
   const double edges = sample_cost(family) * demand.volume.samples_in(real(paning->width));

@@ -272,7 +272,8 @@ class Parser {
     expect("(");
     std::vector<std::string> names;
     while (!accept(")")) {
-      if (is_one_of(peek(), {"without", "inf", "nan"})) unexpected("a label");
+      const bool quoted = peek().kind == Kind::String;
+ if (is_one_of(peek(), {"without", "inf", "nan"}) || (quoted && !dialect_.quoted_grouping)) unexpected("a label");
       names.push_back(label_name());
       if (!is_one_of(peek(), {")"})) expect(",");
     }

@@ -39,6 +39,11 @@ std::string buckets(std::string_view first, std::string_view second, std::string
                      labelled(all, "le", "+Inf"));
 }
 
+// The function over many windows, folded into one number that changes with the last bit of any of them.
+std::string last_bits_of(std::string_view function) {
+  return fmt::format("sum_over_time(({}(vector(1 + time() % 97 / 7)[70s:10s]) * 2^40 % 1)[10m:10s])", function);
+}
+
 class Prober {
  public:
   explicit Prober(const Ask& ask) : ask_(ask) {}
@@ -60,8 +65,9 @@ class Prober {
     return false;
   }
 
-  void learn(bool Dialect::* field, const std::string& query) {
-    if (!try_each(query, {[&](Dialect& it) { it.*field = true; }, [&](Dialect& it) { it.*field = false; }})) {
+  // False comes first, so that syntax which the server refuses stays off even if another field rules it out too.
+ void learn(bool Dialect::* field, const std::string& query) {
+    if (!try_each(query, {[&](Dialect& it) { it.*field = false; }, [&](Dialect& it) { it.*field = true; }})) {
       unrecognised(query);
     }
   }
@@ -109,7 +115,8 @@ class Prober {
 
 void probe_syntax(Prober& prober) {
   prober.learn(&Dialect::quoted_names, R"(absent({"a.b"}))");
-  prober.learn(&Dialect::durations_are_numbers, "vector(1m)");
+  prober.learn(&Dialect::quoted_grouping, R"(sum by ("a.b") (vector(1)))");
+ prober.learn(&Dialect::durations_are_numbers, "vector(1m)");
   prober.learn(&Dialect::duration_arithmetic, "count_over_time(vector(1)[30s+30s:10s])");
   prober.dialect.rounds_milliseconds = !prober.try_each("count_over_time(vector(1)[1001ms:1ms])", {[](Dialect&) {}});
   for (const Function& function : all_functions()) {
@@ -131,9 +138,9 @@ void probe_arithmetic(Prober& prober) {
                                                       labelled("1", "a", "2"), labelled("-1e100", "a", "3")));
   prober.learn(&Dialect::lone_infinity_has_no_variance, "stddev(vector(Inf))");
 
-  // Many windows, folded into one number that changes with the last bit of any of their means.
+  prober.learn(&Dialect::rate_divides_last, last_bits_of("rate"));
   const auto use = [](MeanMethod method) { return [method](Dialect& it) { it.mean = method; }; };
-  if (!prober.try_each("sum_over_time((avg_over_time(vector(1 + time() % 97 / 7)[70s:10s]) * 2^40 % 1)[10m:10s])",
+  if (!prober.try_each(last_bits_of("avg_over_time"),
                        {use(MeanMethod::SplitQuotient), use(MeanMethod::Quotient), use(MeanMethod::Running)})) {
     prober.dialect.mean = MeanMethod::Unknown;
   }

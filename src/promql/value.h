@@ -32,7 +32,7 @@ struct Value {
 
 // Whether an answer may hold this value. The slack is a worst case, and the usual difference is far below it.
 inline bool is_close_enough(Value answer) {
-  constexpr double kLargestRelativeSlack = 1e-7;
+  constexpr double kLargestRelativeSlack = 1e-8;
   return answer.slack == 0 ||
          (std::isfinite(answer.slack) && answer.slack <= kLargestRelativeSlack * std::abs(answer.value));
 }

@@ -56,9 +56,9 @@ inline double extrapolate(const WindowCall& call, Interval window, Sample first,
     before = std::min(before, sampled * (first.value / change));
   }
   if (!call.dialect->limits_gap_before_zero) before = limited(before);
-  double factor = (sampled + before + limited(seconds(window.to - last))) / sampled;
-  if (call.function->id == FunctionId::Rate) factor /= seconds(call.range);
-  return change * factor;
+  const double factor = (sampled + before + limited(seconds(window.to - last))) / sampled;
+  if (call.function->id != FunctionId::Rate) return change * factor;
+ return call.dialect->rate_divides_last ? change * factor / seconds(call.range) : change * (factor / seconds(call.range));
 }
 
 }  // namespace precis::promql

@@ -1,13 +1,9 @@
 #pragma once
 
+#include "promql/order.h"
 #include "promql/window_call.h"
 
 namespace precis::promql {
-
-enum class Order : std::uint8_t {
-  Fastest,    // Long windows slide by merging, which leaves slack.
-  Upstreams,  // Every window is added up sample by sample.
-};
 
 Slack slack_of(const WindowCall& call, Order order);
 
