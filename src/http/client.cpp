@@ -116,6 +116,7 @@ class Client::Pool {
     boost::system::error_code error;
     Socket::Tcp tcp(context_);
     wire::check(tcp.open(address.protocol(), error));
+
     Socket socket(std::move(tcp));
     socket.wait_under(cancellation, kConnectPatience);
     // Asio's own connect would block beyond the reach of cancellation.
@@ -207,6 +208,7 @@ class Client::Exchange {
     }
 
     connection_->socket().wait_under(cancellation, kReplyPatience);
+    connection_->socket().batch_reads(false);
     parser_.emplace();
     return std::visit(
         [&](auto& stream) {
@@ -217,6 +219,7 @@ class Client::Exchange {
             response.headers = wire::read_header(stream, connection_->buffer, *parser_);
             response.status = parser_->get().result_int();
           } while (response.status < 200);
+          connection_->socket().batch_reads(request.reply_trickles);
           return response;
         },
         connection_->stream);

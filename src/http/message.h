@@ -47,6 +47,8 @@ struct Request {
   std::string target;
   Headers headers{};
   Body body{};
+  // The reply comes as many small writes, and is of use only once it is whole.
+  bool reply_trickles = false;
 
   std::string_view path() const { return std::string_view(target).substr(0, target.find('?')); }
   std::string_view query_string() const {

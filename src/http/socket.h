@@ -1,9 +1,12 @@
 #pragma once
 
+#include <netinet/tcp.h>
 #include <poll.h>
 
 #include <boost/asio/ip/tcp.hpp>
 
+#include <optional>
+#include <thread>
 #include <utility>
 
 #include "base/cancellation.h"
@@ -32,6 +35,9 @@ class Socket {
     patience_ = patience;
   }
 
+  // For a reply that comes as many small writes.
+  void batch_reads(bool on) { batching_since_ = on ? std::optional(Clock::now()) : std::nullopt; }
+
   bool ready(short events, std::chrono::milliseconds wait = {}) {
     pollfd watched{.fd = tcp_.native_handle(), .events = events, .revents = 0};
     return poll(&watched, 1, static_cast<int>(wait.count())) > 0;
@@ -47,7 +53,8 @@ class Socket {
 
   template <class Buffers>
   std::size_t read_some(const Buffers& buffers, boost::system::error_code& error) {
-    return retry(POLLIN, error, [&] { return tcp_.read_some(buffers, error); });
+    if (batching_since_ && last_read_ < kBatchBytes) let_writes_gather();
+    return last_read_ = retry(POLLIN, error, [&] { return tcp_.read_some(buffers, error); });
   }
 
   template <class Buffers>
@@ -62,6 +69,18 @@ class Socket {
   std::size_t write_some(const Buffers& buffers);
 
  private:
+  static constexpr std::size_t kBatchBytes = 48 << 10;
+
+  // Prometheus writes each series of a remote read by itself. Reading late and acknowledging late lets its kernel
+  // join those writes into a tenth as many packets, which saves it a quarter of its time. The pause grows with the time
+  // that the reply has taken, so it delays the end by only a small share of that.
+  void let_writes_gather() {
+    const int off = 0;
+    setsockopt(tcp_.native_handle(), IPPROTO_TCP, TCP_QUICKACK, &off, sizeof off);
+    const Clock::duration taken = Clock::now() - batching_since_.value_or(Instant());
+    std::this_thread::sleep_for(std::min<Clock::duration>(taken / 8, std::chrono::milliseconds(2)));
+  }
+
   template <class Call>
   std::size_t retry(short events, const boost::system::error_code& error, Call call) {
     for (;;) {
@@ -74,6 +93,8 @@ class Socket {
   Tcp tcp_;
   Cancellation cancellation_;
   Clock::duration patience_{};
+  std::optional<Instant> batching_since_;
+  std::size_t last_read_ = 0;
 };
 
 }  // namespace precis::http

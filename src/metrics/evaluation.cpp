@@ -26,7 +26,8 @@ class Run final : public promql::Source {
  public:
   Run(const Evaluation& job, Order order)
       : job_(job),
-        order_(order), keeps_state_(!job.route.plan.uses(Materialization::Query)),
+        order_(order),
+        keeps_state_(!job.route.plan.uses(Materialization::Query)),
         in_pieces_(keeps_state_ && !std::ranges::all_of(job.query.kept_keys, &std::string::empty)),
         grid_(job.route.times.grid()),
         engine_(*this, {.dialect = &job.query.profile->dialect,
@@ -75,6 +76,7 @@ class Run final : public promql::Source {
     selection.labels.reserve(slots.size());
     for (const Slot slot : slots) selection.labels.push_back(&table[slot].labels);
     selection.read = [&table, span, slots = std::move(slots)](std::size_t index, std::vector<Sample>& out) {
+      table.prefetch(slots, index, span);
       table[slots[index]].data.read(span, out);
     };
     return selection;
@@ -152,8 +154,8 @@ class Run final : public promql::Source {
       feeds.push_back(binding_of(*std::exchange(input.selector, nullptr)).feed);
       dependencies.push_back({feeds.back()->id(), input});
     }
-    const std::string key =
-        fmt::format("{} {} {} {} {}", job_.query.kept_keys[expr.id], grid.step, grid.phase(), std::to_underlying(order_), job_.sighting.profile_epoch);
+    const std::string key = fmt::format("{} {} {} {} {}", job_.query.kept_keys[expr.id], grid.step, grid.phase(),
+                                        std::to_underlying(order_), job_.sighting.profile_epoch);
     return static_cast<KeptSteps&>(
         *in_use_.emplace_back(job_.tenant.derived(key, feeds, [&]() -> std::shared_ptr<Derived> {
           return std::make_shared<KeptSteps>(grid, std::move(dependencies), job_.settings.memory_limit / 4,
@@ -213,7 +215,7 @@ class Run final : public promql::Source {
 
   const Evaluation& job_;
   const Order order_;
- const bool keeps_state_;
+  const bool keeps_state_;
   const bool in_pieces_;
   const Grid grid_;
   std::vector<std::shared_lock<std::shared_mutex>> locks_;

@@ -12,7 +12,7 @@ struct Evaluation {
   Tenant& tenant;
   const CompiledQuery& query;
   std::atomic<promql::Order>& order;
- const Route& route;
+  const Route& route;
   const Sighting& sighting;
   const Settings& settings;
   Meters& meters;

@@ -148,7 +148,10 @@ void Feed::apply(Interval span, std::vector<Fetched> fetched, Instant began, con
     Interval changed;
     // What was not in memory is new to the feed, or sealed; either way no derived state needs to hear of it.
     const Interval compared = coverage_.held().within(span).hull();
-    for (Fetched& series : fetched) {
+    for (std::size_t index = 0; index < fetched.size(); ++index) {
+      Fetched& series = fetched[index];
+      const Fetched& upcoming = fetched[std::min(index + 4, fetched.size() - 1)];
+      if (upcoming.slot) table_[*upcoming.slot].data.prefetch_index(upcoming.span);
       if (is_new(series)) {
         if (table_.find(series.labels)) fail(ErrorCode::Corrupt, "a remote read holds one series twice");
         series.slot = table_.add(std::move(series.labels));
@@ -157,6 +160,7 @@ void Feed::apply(Interval span, std::vector<Fetched> fetched, Instant began, con
       StoredSeries& stored = table_[*series.slot];
       const Interval times = stored.data.replace(series.span, std::move(series.chunks));
       stored.seen = stored.seen.hull(times);
+      if (stored.data.last_time() >= sighting.newest - kRecentHistory) stored.data.open_tail();
       if (!times.overlaps(compared)) continue;
       changes.push_back({*series.slot, times.intersection(compared)});
       changed = changed.hull(changes.back().times);

@@ -12,6 +12,8 @@ namespace {
 
 using planner::kPaneFanOut;
 
+constexpr auto kReachPeriod = std::chrono::minutes(15);
+
 // A pane that covers `size` of the finest ones, a power of the fan-out, from number `first`, a multiple of it.
 struct PaneKey {
   std::int64_t size;
@@ -60,6 +62,7 @@ class PanesOf final : public Panes {
       feed.require(windows[step].after);
       used.add(inner);
     }
+    drop_unreached(used);
     const std::int64_t built = build_finest(feed, used);
     pieces.built += built;
     pieces.reused += used.size() - built;
@@ -74,9 +77,11 @@ class PanesOf final : public Panes {
                       .slack = promql::Slack::Possible,
                       .nanoseconds_each = static_cast<double>(windows.size()) * (300 + (5 * edge_samples))};
     for (const Slot slot : slots) rows.labels.push_back(&feed.table()[slot].labels);
-    rows.fill = [&table = feed.table(), slots = std::move(slots), windows = std::move(windows), call](std::size_t index,
-                                                                                                      promql::Row row) {
+    rows.fill = [&table = feed.table(), in_use = rows_in_use_, slots = std::move(slots), windows = std::move(windows),
+                 call](std::size_t index, promql::Row row) {
       for (std::size_t step = 0; step < windows.size(); ++step) {
+        table.prefetch(slots, index, windows[step].before);
+        table.prefetch(slots, index, windows[step].after);
         const State state = windows[step].summarize(slots[index], table[slots[index]].data);
         if (state.count() != 0) row.set(step, promql::read_out(call, step, state));
       }
@@ -126,6 +131,20 @@ class PanesOf final : public Panes {
   Interval times_of(Interval finest) const { return {(finest.from * width_) + 1, (finest.to + 1) * width_}; }
   Interval panes_within(Interval span) const {
     return {ceil_div(span.from - 1, width_), floor_div(span.to, width_) - 1};
+  }
+
+  // Windows move on, and kept steps stand in for the panes behind them. A pane goes once no window has reached it
+  // for one whole period and the next.
+  void drop_unreached(const IntervalSet& reached) {
+    if (Clock::now() > period_began_ + kReachPeriod && rows_in_use_.use_count() == 1) {
+      reached_before_.add(reached_);
+      reached_before_.add(reached);
+      std::erase_if(columns_, [&](const auto& entry) { return !reached_before_.contains(entry.first.finest()); });
+      reached_before_ = std::exchange(reached_, {});
+      period_began_ = Clock::now();
+      resized_ = true;
+    }
+    reached_.add(reached);
   }
 
   // Returns how many had to be built or repaired.
@@ -216,6 +235,11 @@ class PanesOf final : public Panes {
   std::mutex mutex_;
   std::map<PaneKey, Column> columns_;
   bool resized_ = false;
+  // Rows hold a copy while they point into the columns.
+  std::shared_ptr<const bool> rows_in_use_ = std::make_shared<const bool>();
+  IntervalSet reached_;
+  IntervalSet reached_before_;
+  Instant period_began_ = Clock::now();
 };
 
 }  // namespace

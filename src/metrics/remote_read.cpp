@@ -77,6 +77,7 @@ http::Request encode_request(std::span<const ReadQuery> queries, std::span<const
                         {{"Content-Type", "application/x-protobuf"},
                          {"Content-Encoding", "snappy"},
                          {"X-Prometheus-Remote-Read-Version", "0.1.0"}}};
+  request.reply_trickles = true;
   snappy::Compress(message.data(), message.size(), &request.body.start);
   return request;
 }

@@ -12,6 +12,7 @@ namespace {
 constexpr std::size_t kChunkSamples = 120;
 // The tail keeps enough for the usual five-minute window, so that a new step decodes nothing.
 constexpr std::size_t kTailKept = 24;
+constexpr std::size_t kTailGrowth = 8;
 constexpr std::size_t kTailLimit = 64;
 
 bool same(Sample left, Sample right) {
@@ -40,6 +41,11 @@ Interval difference(Samples left, Samples right) {
   return times_of(left).hull(times_of(right));
 }
 
+void prefetch(std::span<const std::byte> memory) {
+  constexpr std::size_t kCacheLine = 64;
+  for (std::size_t offset = 0; offset < memory.size(); offset += kCacheLine) __builtin_prefetch(&memory[offset]);
+}
+
 bool in_order(std::span<const XorChunk> chunks) {
   return std::ranges::adjacent_find(chunks, [](const XorChunk& earlier, const XorChunk& later) {
            return earlier.times().to >= later.times().from;
@@ -48,16 +54,47 @@ bool in_order(std::span<const XorChunk> chunks) {
 
 }  // namespace
 
+// Chunks mostly span equal times, so this is seldom off by more than one.
+std::vector<XorChunk>::const_iterator SeriesData::chunk_near(Time time) const {
+  const double share = static_cast<double>(time - chunk_times_.from) / static_cast<double>(chunk_times_.size() + 1);
+  return chunks_.begin() +
+         static_cast<std::ptrdiff_t>(std::clamp(share, 0.0, 1.0) * static_cast<double>(chunks_.size()));
+}
+
 std::vector<XorChunk>::const_iterator SeriesData::first_chunk_in(Interval span) const {
-  if (!tail_.empty() && span.from >= tail_.front().time) return chunks_.end();
-  return std::ranges::lower_bound(chunks_, span.from, {}, [](const XorChunk& chunk) { return chunk.times().to; });
+  if (span.from > chunk_times_.to) return chunks_.end();
+  const auto ends_before = [&](const XorChunk& chunk) { return chunk.times().to < span.from; };
+  const auto guess = chunk_near(span.from);
+  const auto first = guess - std::min<std::ptrdiff_t>(2, guess - chunks_.begin());
+  const auto last = guess + std::min<std::ptrdiff_t>(2, chunks_.end() - guess);
+  const auto found = std::ranges::find_if_not(first, last, ends_before);
+  return found != last && (found != first || first == chunks_.begin())
+             ? found
+             : std::ranges::partition_point(chunks_, ends_before);
+}
+
+void SeriesData::prefetch_index(Interval span) const {
+  if (span.empty()) return;
+  if (span.to >= tail_from_) prefetch(std::as_bytes(std::span(tail_)));
+  if (span.from > chunk_times_.to) return;
+  const auto guess = static_cast<std::size_t>(chunk_near(span.from) - chunks_.begin());
+  const std::span near = std::span(chunks_).subspan(guess - std::min<std::size_t>(guess, 2));
+  prefetch(std::as_bytes(near.first(std::min<std::size_t>(near.size(), 4))));
+}
+
+void SeriesData::prefetch_chunks(Interval span) const {
+  if (span.empty()) return;
+  auto chunk = first_chunk_in(span);
+  for (int count = 0; count < 2 && chunk != chunks_.end() && chunk->times().from <= span.to; ++count, ++chunk) {
+    prefetch(std::as_bytes(std::span(chunk->encoded())));
+  }
 }
 
 void SeriesData::read(Interval span, std::vector<Sample>& out) const {
   for (auto chunk = first_chunk_in(span); chunk != chunks_.end() && chunk->times().from <= span.to; ++chunk) {
     chunk->decode(span, out);
   }
-  out.append_range(within(tail_, span));
+  if (span.to >= tail_from_) out.append_range(within(tail_, span));
 }
 
 bool SeriesData::may_hold(Interval span) const {
@@ -67,7 +104,7 @@ bool SeriesData::may_hold(Interval span) const {
 
 Interval SeriesData::replace(Interval span, std::vector<XorChunk> chunks) {
   std::span<XorChunk> fresh = chunks;
-  if (in_order(fresh)) {
+  if (span.from < tail_from_ && in_order(fresh)) {
     // Chunks that are held already, byte for byte, need no decoding.
     for (auto held = first_chunk_in(span); !fresh.empty() && held != chunks_.end() && *held == fresh.front(); ++held) {
       span.from = held->times().to + 1;
@@ -97,12 +134,7 @@ Interval SeriesData::replace(Interval span, std::vector<XorChunk> chunks) {
   const Interval changed = difference(held, incoming);
   if (changed.empty()) return changed;
   if (changed.from > last_time()) {
-    // With no tail yet, the last chunk becomes one.
-    if (tail_.empty() && !chunks_.empty()) {
-      chunks_.back().decode(kAllTime, tail_);
-      chunk_bytes_ -= chunks_.back().heap_bytes();
-      chunks_.pop_back();
-    }
+    open_tail();
     append(within(incoming, changed));
   } else {
     erase(changed);
@@ -124,6 +156,7 @@ void SeriesData::erase(Interval span) {
   }
   for (const XorChunk& chunk : std::span(first, last)) chunk_bytes_ -= chunk.heap_bytes();
   chunks_.erase(first, last);
+  note_ends();
   insert(before);
   insert(after);
   if (chunks_.capacity() > 2 * chunks_.size()) chunks_.shrink_to_fit();
@@ -141,6 +174,7 @@ void SeriesData::adopt(std::span<XorChunk> chunks) {
   if (const std::size_t size = chunks_.size() + chunks.size(); size > chunks_.capacity())
     chunks_.reserve(size + (size / 8));
   chunks_.insert_range(chunks_.begin() + place, chunks | std::views::as_rvalue);
+  note_ends();
 }
 
 void SeriesData::insert(Samples samples) {
@@ -151,25 +185,42 @@ void SeriesData::insert(Samples samples) {
 }
 
 void SeriesData::append(Samples samples) {
-  if (tail_.size() + samples.size() <= kTailLimit) {
-    tail_.reserve(std::min(kTailLimit, std::bit_ceil(tail_.size() + samples.size())));
-    tail_.append_range(samples);
-    if (tail_.capacity() > kTailLimit) tail_.shrink_to_fit();
-    return;
-  }
+  const std::size_t size = tail_.size() + samples.size();
+  if (size > tail_.capacity()) tail_.reserve(size + kTailGrowth);
   tail_.append_range(samples);
-  compress_tail(tail_.size() - kTailKept);
+  tail_from_ = tail_.front().time;
+  last_time_ = tail_.back().time;
+  if (size > kTailLimit) compress_tail(size - kTailKept);
 }
 
 void SeriesData::compress_tail(std::size_t count) {
   const std::vector<Sample> samples = std::exchange(tail_, {});
   insert(Samples(samples).first(count));
   tail_.assign_range(Samples(samples).subspan(count));
+  note_ends();
 }
 
-Time SeriesData::last_time() const {
-  if (!tail_.empty()) return tail_.back().time;
-  return chunks_.empty() ? kEarliest : chunks_.back().times().to;
+void SeriesData::open_tail() {
+  if (!tail_.empty() || chunks_.empty()) return;
+  thread_local std::vector<Sample> samples;
+  samples.clear();
+  chunks_.back().decode(kAllTime, samples);
+  const std::size_t staying = samples.size() - std::min(samples.size(), kTailKept);
+  tail_.reserve(kTailKept + kTailGrowth);
+  tail_.assign_range(Samples(samples).subspan(staying));
+  if (staying == 0) {
+    chunk_bytes_ -= chunks_.back().heap_bytes();
+    chunks_.pop_back();
+  } else {
+    chunks_.back().end_at(staying, samples[staying - 1].time);
+  }
+  note_ends();
+}
+
+void SeriesData::note_ends() {
+  chunk_times_ = chunks_.empty() ? Interval{} : chunks_.front().times().hull(chunks_.back().times());
+  tail_from_ = tail_.empty() ? kLatest : tail_.front().time;
+  last_time_ = tail_.empty() ? chunk_times_.to : tail_.back().time;
 }
 
 Millis SeriesData::spacing() const {
@@ -180,7 +231,8 @@ Millis SeriesData::spacing() const {
 }
 
 std::size_t SeriesData::heap_bytes() const {
-  return chunk_bytes_ + (chunks_.capacity() * sizeof(XorChunk)) + (tail_.capacity() * sizeof(Sample));
+  return chunk_bytes_ + allocated_bytes(chunks_.capacity() * sizeof(XorChunk)) +
+         allocated_bytes(tail_.capacity() * sizeof(Sample));
 }
 
 }  // namespace precis::metrics

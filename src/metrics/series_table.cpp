@@ -9,6 +9,15 @@ std::optional<Slot> SeriesTable::find(const promql::Labels& labels) const {
   return found == slots_.end() ? std::nullopt : std::optional(found->second);
 }
 
+std::optional<Slot> SeriesTable::find_next(const promql::Labels& labels, std::size_t& place) const {
+  for (; place < order_.size(); ++place) {
+    const auto order = series_[order_[place]].labels <=> labels;
+    if (order == 0) return order_[place++];
+    if (order > 0) break;
+  }
+  return find(labels);
+}
+
 Slot SeriesTable::add(promql::Labels labels) {
   if (free_.empty()) {
     free_.push_back(static_cast<Slot>(series_.size()));

@@ -25,6 +25,8 @@ struct StoredSeries {
 class SeriesTable {
  public:
   std::optional<Slot> find(const promql::Labels& labels) const;
+  // The same for series that mostly come in order: tries the one at `place` in the order first, and moves it on.
+  std::optional<Slot> find_next(const promql::Labels& labels, std::size_t& place) const;
   Slot add(promql::Labels labels);
   void remove_unseen_in(const IntervalSet& times);
   // Call after adding.
@@ -37,6 +39,12 @@ class SeriesTable {
   const std::vector<Slot>& order() const { return order_; }
   // Those that match and may have samples in `span`.
   std::vector<Slot> select(const promql::Matchers& filter, Interval span) const;
+
+  // For a pass over `slots` that is at `index`, and that reads `span` of each.
+  void prefetch(std::span<const Slot> slots, std::size_t index, Interval span) const {
+    if (index + 4 < slots.size()) series_[slots[index + 4]].data.prefetch_index(span);
+    if (index + 2 < slots.size()) series_[slots[index + 2]].data.prefetch_chunks(span);
+  }
 
   struct Size {
     std::size_t sample_bytes = 0;

@@ -90,11 +90,12 @@ std::optional<std::vector<Fetched>> TailReader::read(const promql::Matchers& mat
 
   const std::size_t stragglers = fetched.size();
   fetched.reserve(stragglers + last_times.size());
+  std::size_t place = 0;
   for (ReadSeries& series : reader.read(queries, config, cancellation)) {
     if (series.query != 0) {
       Fetched& straggler = fetched[series.query - 1];
       if (series.labels == straggler.labels) straggler.chunks = std::move(series.chunks);
-    } else if (const auto slot = table.find(series.labels); slot && last_time(*slot) >= *start) {
+    } else if (const auto slot = table.find_next(series.labels, place); slot && last_time(*slot) >= *start) {
       // Any other series here is a straggler, or is newer than the listing and so waits for the next one.
       fetched.push_back({slot, {}, queries.front().span, std::move(series.chunks)});
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/size.h"
 #include "metrics/reply.h"
 
 namespace precis::metrics {
@@ -45,7 +46,8 @@ void Tile::print(const promql::Grid& steps, std::size_t end) {
 
 std::size_t Tile::bytes() const {
   constexpr std::size_t kNodeBytes = 48;
-  return sizeof(Tile) + kNodeBytes + text_.capacity() + deflated_.capacity() + (slack_ ? sizeof(Values) : 0);
+  return allocated_bytes(sizeof(Tile) + kNodeBytes) + allocated_bytes(text_.capacity()) +
+         allocated_bytes(deflated_.capacity()) + (slack_ ? sizeof(Values) : 0);
 }
 
 }  // namespace precis::metrics

@@ -27,7 +27,7 @@ class TrackedQuery {
   Share memory;
   std::atomic<Instant> used_at = Clock::now();
   std::atomic<bool> is_ingesting = false;
- std::atomic<promql::Order> order = promql::Order::Fastest;
+  std::atomic<promql::Order> order = promql::Order::Fastest;
 
   struct State {
     Rhythm rhythm;

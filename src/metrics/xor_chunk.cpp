@@ -51,23 +51,18 @@ class BitWriter {
  public:
   explicit BitWriter(std::string& out) : out_(out) {}
 
+  // A whole number of bytes is in the string at once. `finish` pads the last one.
   void write(std::uint64_t value, unsigned bits) {
-    while (bits > 0) {
-      if (free_ == 0) {
-        out_ += '\0';
-        free_ = 8;
-      }
-      const unsigned taken = std::min(bits, free_);
-      bits -= taken;
-      free_ -= taken;
-      out_.back() =
-          static_cast<char>(static_cast<std::uint8_t>(out_.back()) | (value >> bits & ((1U << taken) - 1)) << free_);
-    }
+    if (bits > 32) write(value >> 32, std::exchange(bits, 32) - 32);
+    pending_ = pending_ << bits | (value & ((1ULL << bits) - 1));
+    for (count_ += bits; count_ >= 8; count_ -= 8) out_ += static_cast<char>(pending_ >> (count_ - 8));
   }
+  void finish() { write(0, 7); }
 
  private:
   std::string& out_;
-  unsigned free_ = 0;
+  std::uint64_t pending_ = 0;
+  unsigned count_ = 0;
 };
 
 // The bits of a value that may differ from the value before.
@@ -76,13 +71,25 @@ struct BitWindow {
   unsigned shift = 0;
 };
 
-std::uint64_t read_time_change(BitReader& bits) {
+[[gnu::always_inline]] inline std::uint64_t read_time_change(BitReader& bits) {
   const auto ones = static_cast<unsigned>(std::min(std::countl_one(bits.peek()), 4));
   bits.skip(std::min(ones + 1, 4U));
+  if (ones == 0) return 0;
   const unsigned width = kTimeWidths[ones];
   const std::uint64_t field = bits.read(width);
   // Not quite two's complement: exactly half the range is positive.
   return width < 64 && field > 1ULL << (width - 1) ? field - (1ULL << width) : field;
+}
+
+[[gnu::always_inline]] inline std::uint64_t read_value_change(BitReader& bits, BitWindow& window) {
+  if (bits.read(1) == 0) return 0;
+  if (bits.read(1) != 0) {
+    const auto leading = static_cast<unsigned>(bits.read(5));
+    window.width = static_cast<unsigned>((bits.read(6) - 1) & 63) + 1;
+    if (leading + window.width > 64) corrupt();
+    window.shift = 64 - leading - window.width;
+  }
+  return bits.read(window.width) << window.shift;
 }
 
 void write_time_change(BitWriter& bits, std::int64_t change) {
@@ -121,7 +128,8 @@ XorChunk::XorChunk(Interval times, std::string_view encoded)
 
 XorChunk XorChunk::encode(Samples samples) {
   const auto bits_of = [&](std::size_t index) { return std::bit_cast<std::uint64_t>(samples[index].value); };
-  std::string out;
+  thread_local std::string out;
+  out.clear();
   BitWriter bits(out);
   bits.write(samples.size(), 16);
   const Time first = samples.front().time;
@@ -138,6 +146,7 @@ XorChunk XorChunk::encode(Samples samples) {
     }
     write_value_change(bits, bits_of(index) ^ bits_of(index - 1), window);
   }
+  bits.finish();
   return {{first, samples.back().time}, out};
 }
 
@@ -157,38 +166,33 @@ void XorChunk::decode(Interval span, std::vector<Sample>& out) const {
   const std::size_t end = std::size_t{size_} * 8;
   BitReader bits(data_.get(), end - (head.size() * 8));
   BitWindow window{64, 0};
-  for (std::uint32_t index = 0; static_cast<Time>(time) <= span.to;) {
-    *next = {static_cast<Time>(time), std::bit_cast<double>(value)};
-    next += static_cast<Time>(time) >= span.from ? 1 : 0;
-    if (++index == count_) {
-      if (static_cast<Time>(time) != times_.to) corrupt();
-      break;
-    }
-
-    std::uint64_t ahead = bits.peek();
-    if (index > 1 && ahead >> 63 != 0) {
+  const auto emit = [&] { *next++ = {static_cast<Time>(time), std::bit_cast<double>(value)}; };
+  emit();
+  if (count_ > 1) {
+    time += gap;
+    value ^= read_value_change(bits, window);
+    emit();
+  }
+  for (Sample* const last = out.data() + out.size(); next != last && static_cast<Time>(time) < span.to; emit()) {
+    if (bits.position() > end) corrupt();
+    // Nearly every sample comes at the usual gap, and changes its value within the last window or not at all.
+    if (const std::uint64_t ahead = bits.peek(); ahead >> 61 <= 0b010 && window.width <= 54) [[likely]] {
+      const std::uint64_t changes = -(ahead >> 62);
+      value ^= (ahead << 3 >> (64 - window.width) << window.shift) & changes;
+      bits.skip(2 + ((window.width + 1) & static_cast<unsigned>(changes)));
+    } else {
       gap += read_time_change(bits);
-      ahead = bits.peek();
-    } else if (index > 1) {
-      bits.skip(1);
-      ahead <<= 1;
+      value ^= read_value_change(bits, window);
     }
     time += gap;
+  }
+  const bool whole = next == out.data() + out.size();
+  if (bits.position() > end || (whole && static_cast<Time>(time) != times_.to)) corrupt();
 
-    if (ahead >> 62 == 0b11) [[unlikely]] {
-      const auto leading = static_cast<unsigned>(ahead >> 57 & 31);
-      window.width = static_cast<unsigned>(((ahead >> 51) - 1) & 63) + 1;
-      if (leading + window.width > 64) corrupt();
-      window.shift = 64 - leading - window.width;
-      bits.skip(13);
-      value ^= bits.read(window.width) << window.shift;
-    } else if (ahead >> 63 != 0) {
-      bits.skip(2);
-      value ^= bits.read(window.width) << window.shift;
-    } else {
-      bits.skip(1);
-    }
-    if (bits.position() > end) corrupt();
+  const auto first = out.begin() + static_cast<std::ptrdiff_t>(before);
+  while (next != &*first && next[-1].time > span.to) --next;
+  if (times_.from < span.from) {
+    next = std::ranges::copy(std::ranges::lower_bound(&*first, next, span.from, {}, &Sample::time), next, &*first).out;
   }
   out.resize(static_cast<std::size_t>(next - out.data()));
 }

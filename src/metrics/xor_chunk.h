@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/interval.h"
+#include "base/size.h"
 #include "summary/summary.h"
 
 namespace precis::metrics {
@@ -24,10 +25,16 @@ class XorChunk {
   // Appends the samples that lie in `span`. Fails on bytes that are not a chunk of these times.
   void decode(Interval span, std::vector<Sample>& out) const;
 
+  // Leaves out the samples after the first `count`, the last of which is at `time`.
+  void end_at(std::size_t count, Time time) {
+    count_ = static_cast<std::uint32_t>(count);
+    times_.to = time;
+  }
+
   Interval times() const { return times_; }
   std::string_view encoded() const { return {data_.get(), size_}; }
   std::size_t count() const { return count_; }
-  std::size_t heap_bytes() const { return size_ + kPadding; }
+  std::size_t heap_bytes() const { return allocated_bytes(size_ + kPadding); }
 
   bool operator==(const XorChunk& other) const { return times_ == other.times_ && encoded() == other.encoded(); }
 

@@ -69,14 +69,13 @@ double tail_read_cost(Volume volume, Millis span, std::size_t stragglers) {
 double compute_cost(const Demand& demand, double steps, std::optional<Paning> paning) {
   const auto family = summary::exact_family(demand.intent);
   if (!paning) {
-    
     const double each_series = (sample_cost(family) * samples_under(demand, steps)) + (kStep * steps);
     return demand.volume.series * ((kSeries * std::min(steps, 1.0)) + each_series);
   }
   const double edges = sample_cost(family) * demand.volume.samples_in(real(paning->width));
   const double merges = family == Family::SortedValues ? kSortedRun * real(demand.window) / real(paning->width)
                                                        : kMerge * real(kPaneFanOut - 1) * levels(demand, *paning);
-  return demand.volume.series * steps * (kSeries + kStep + edges + merges);
+  return demand.volume.series * steps * ((2 * kSeries) + kStep + edges + merges);
 }
 
 double pane_build_cost(Volume volume, Paning paning, Millis span) {

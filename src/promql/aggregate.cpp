@@ -114,8 +114,13 @@ Matrix fold(Groups groups, const Rows& input, std::size_t steps, Finish finish) 
   const std::size_t batch_rows = std::max<std::size_t>(kBatchValues / std::max<std::size_t>(steps, 1), 16);
   for (std::size_t first = 0; first < order.size(); first += batch_rows) {
     Matrix batch(std::vector<Labels>(std::min(batch_rows, order.size() - first)), steps, input.slack);
+    // With a single batch the rows can be computed in their own order, which is how they lie in memory.
+    std::vector<std::size_t> places(batch.rows());
+    for (std::size_t index = 0; index < places.size(); ++index) {
+      places[places.size() == order.size() ? order[index].second : index] = index;
+    }
     parallel_for(batch.rows(), input.nanoseconds_each,
-                 [&](std::size_t index) { input.fill(order[first + index].second, batch.row(index)); });
+                 [&](std::size_t turn) { input.fill(order[first + places[turn]].second, batch.row(places[turn])); });
 
     // The steps are independent, so each core takes a stripe of them through all the rows.
     constexpr std::size_t kStripe = 128;

@@ -32,8 +32,8 @@ struct Dialect {
   Millis subquery_step = kMinute;
 
   bool quoted_names = true;           // From 2.51
-  bool quoted_grouping = true; // The same in by, without, on and ignoring, which came later.
- bool durations_are_numbers = true;  // From 2.54
+  bool quoted_grouping = true;        // The same in by, without, on and ignoring, which came later.
+  bool durations_are_numbers = true;  // From 2.54
   bool duration_arithmetic = false;   // Behind a flag from 3.4
   bool rounds_milliseconds = false;   // 2.54 to 3.4 lose a millisecond of some durations.
   std::set<std::string, std::less<>> optional_functions{"day_of_year"};
@@ -42,8 +42,8 @@ struct Dialect {
   bool dot_matches_newline = true;    // From 3.0
   bool atan2_drops_name = true;
   bool limits_gap_before_zero = true;         // From 2.51: the order of the two limits on a rate's extrapolation.
-  bool rate_divides_last = false; // Before 2.40: the increase is divided by the range, not its factor.
- bool levels_close_buckets = true;           // From 2.49
+  bool rate_divides_last = false;             // Before 2.40: the increase is divided by the range, not its factor.
+  bool levels_close_buckets = true;           // From 2.49
   bool compensated_sum = true;                // From 2.54
   bool lone_infinity_has_no_variance = true;  // From 3.0 it is NaN, not 0.
   MeanMethod mean = MeanMethod::SplitQuotient;

@@ -175,12 +175,13 @@ Matrix Engine::aggregation(const Expr& expr, const Grid& grid) {
 Matrix Engine::classic_quantile(const Expr& expr, const Grid& grid) {
   const Matrix ranks = matrix(expr.args[0], grid);
   const NoteStyle& style = dialect().buckets_forced_monotonic;
-  return histogram_quantile(ranks.row(0), matrix(expr.args[1], grid), dialect(),
-                            [&](std::string_view metric, std::size_t step) {
-                              if (style.kind == NoteStyle::Kind::Never) return;
-if (!metric.empty()) fail(ErrorCode::Unsupported, "versions differ on how to name buckets that are not monotonic");
-note(style, metric, expr.args[1].id, grid.count)[step] = 1;
-                            });
+  return histogram_quantile(
+      ranks.row(0), matrix(expr.args[1], grid), dialect(), [&](std::string_view metric, std::size_t step) {
+        if (style.kind == NoteStyle::Kind::Never) return;
+        if (!metric.empty())
+          fail(ErrorCode::Unsupported, "versions differ on how to name buckets that are not monotonic");
+        note(style, metric, expr.args[1].id, grid.count)[step] = 1;
+      });
 }
 
 // Most versions refuse series with the same labels here even if they never meet in time.

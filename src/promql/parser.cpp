@@ -273,7 +273,7 @@ class Parser {
     std::vector<std::string> names;
     while (!accept(")")) {
       const bool quoted = peek().kind == Kind::String;
- if (is_one_of(peek(), {"without", "inf", "nan"}) || (quoted && !dialect_.quoted_grouping)) unexpected("a label");
+      if (is_one_of(peek(), {"without", "inf", "nan"}) || (quoted && !dialect_.quoted_grouping)) unexpected("a label");
       names.push_back(label_name());
       if (!is_one_of(peek(), {")"})) expect(",");
     }

@@ -66,7 +66,7 @@ class Prober {
   }
 
   // False comes first, so that syntax which the server refuses stays off even if another field rules it out too.
- void learn(bool Dialect::* field, const std::string& query) {
+  void learn(bool Dialect::* field, const std::string& query) {
     if (!try_each(query, {[&](Dialect& it) { it.*field = false; }, [&](Dialect& it) { it.*field = true; }})) {
       unrecognised(query);
     }
@@ -116,7 +116,7 @@ class Prober {
 void probe_syntax(Prober& prober) {
   prober.learn(&Dialect::quoted_names, R"(absent({"a.b"}))");
   prober.learn(&Dialect::quoted_grouping, R"(sum by ("a.b") (vector(1)))");
- prober.learn(&Dialect::durations_are_numbers, "vector(1m)");
+  prober.learn(&Dialect::durations_are_numbers, "vector(1m)");
   prober.learn(&Dialect::duration_arithmetic, "count_over_time(vector(1)[30s+30s:10s])");
   prober.dialect.rounds_milliseconds = !prober.try_each("count_over_time(vector(1)[1001ms:1ms])", {[](Dialect&) {}});
   for (const Function& function : all_functions()) {

@@ -43,7 +43,8 @@ Value read_out(const WindowCall& call, std::size_t step, const summary::Moments&
   }
   // The upstream's sums are not centred, so it loses more the further the samples lie from its origin of time.
   const double since = moments.mean_time_since(call.windows.grid.at(step));
-  const double reach = std::abs(function == Id::Deriv ? moments.mean_time_since_first() : since) + std::sqrt(moments.time_variance());
+  const double reach =
+      std::abs(function == Id::Deriv ? moments.mean_time_since_first() : since) + std::sqrt(moments.time_variance());
   const Value slope = rounded({moments.slope(), shift * reach / moments.time_variance()},
                               real(moments.count()) + (8 * reach * reach / moments.time_variance()));
   if (function == Id::Deriv) return slope;

@@ -58,7 +58,8 @@ inline double extrapolate(const WindowCall& call, Interval window, Sample first,
   if (!call.dialect->limits_gap_before_zero) before = limited(before);
   const double factor = (sampled + before + limited(seconds(window.to - last))) / sampled;
   if (call.function->id != FunctionId::Rate) return change * factor;
- return call.dialect->rate_divides_last ? change * factor / seconds(call.range) : change * (factor / seconds(call.range));
+  return call.dialect->rate_divides_last ? change * factor / seconds(call.range)
+                                         : change * (factor / seconds(call.range));
 }
 
 }  // namespace precis::promql

@@ -19,7 +19,7 @@ class Moments {
   // In seconds, and per second.
   double mean_time_since(Time reference) const { return seconds(origin_ - reference) + mean_time_; }
   double mean_time_since_first() const { return mean_time_; }
- double time_variance() const { return time_spread_ / static_cast<double>(count()); }
+  double time_variance() const { return time_spread_ / static_cast<double>(count()); }
   double slope() const { return joint_spread_ / time_spread_; }
 
  private:

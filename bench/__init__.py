@@ -1,0 +1,1 @@
+"""`make bench`: precis beside Prometheus and VictoriaMetrics, in one run, with the answers checked."""
