@@ -52,7 +52,7 @@ QUERIES = {
         *(f"{name}(odd[1h7m] offset 3m)" for name in WINDOW_FUNCTIONS),
         "quantile_over_time(0.99, temperature[2h])",
         "quantile_over_time(0.5, queue_length[1h])",
-        "quantile_over_time(0, odd[1h])",
+        "quantile_over_time(0, odd[3h])",
         "predict_linear(temperature[2h], 3600)",
         "sum by (job) (increase(requests_total[3h]))",
         "avg_over_time(up[3h]) < 1",

@@ -138,7 +138,18 @@ def test_an_upstream_under_a_path_prefix(start, newest_loaded):
 def certified(folder, name):
     """A self-signed certificate's file, and a server's context with it."""
     certificate, key = folder / "certificate.pem", folder / "key.pem"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test -addext".split()
+    request = [
+        "req",
+        "-x509",
+        "-newkey",
+        "ec",
+        "-pkeyopt",
+        "ec_paramgen_curve:prime256v1",
+        "-nodes",
+        "-subj",
+        "/CN=test",
+        "-addext",
+    ]
     command = [ROOT / ".env/bin/openssl", *request, f"subjectAltName={name}", "-out", certificate, "-keyout", key]
     subprocess.run(command, check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -17,9 +17,8 @@ template <class Target, class Parse>
 CLI::Option* add_parsed(CLI::App& command, const std::string& flag, Target& target, Parse parse,
                         const std::string& expected, const std::string& help) {
   const auto set = [&target, parse, flag, expected](const std::string& text) {
-    const auto value = parse(text);
-    if (!value) throw CLI::ValidationError(flag, "'" + text + "' is not " + expected);
-    target = *value;
+    target = parse(text);
+    if (!target) throw CLI::ValidationError(flag, "'" + text + "' is not " + expected);
   };
   return command.add_option_function<std::string>(flag, set, help);
 }

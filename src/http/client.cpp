@@ -162,7 +162,8 @@ class Client::Exchange {
 
   Response begin(const Request& request, const Cancellation& cancellation) {
     // The server may close an idle connection just as it is reused; only a request still at hand can go again.
-    if (!request.body.rest && (connection_ = pool_->take_idle())) {
+    if (!request.body.rest) connection_ = pool_->take_idle();
+    if (connection_) {
       Result<Response> response = attempt([&] { return exchange_headers(request, cancellation); });
       if (response || parser_->got_some() || !connection_->socket().ready(POLLRDHUP)) {
         return value_or_fail(std::move(response));

@@ -35,7 +35,7 @@ void Coverage::confirm(Interval span, Instant began, Time sealed_before) {
   const Interval open = span.intersection({sealed_before, kLatest});
   if (open.empty()) return;
   std::erase_if(open_reads_, [&](const Read& read) {
-    return read.began <= began && span.contains(read.span.intersection({sealed_before, kLatest}));
+    return read.began <= began && span.contains(IntervalSet(read.span).without(sealed_).hull());
   });
   if (open_reads_.size() == kReadsRemembered) open_reads_.erase(open_reads_.begin());
   open_reads_.push_back({open, began});

@@ -97,9 +97,10 @@ void SeriesData::read(Interval span, std::vector<Sample>& out) const {
   if (span.to >= tail_from_) out.append_range(within(tail_, span));
 }
 
+// True also for a gap inside a chunk or the tail, which must be split before anything can go there.
 bool SeriesData::may_hold(Interval span) const {
   const auto chunk = first_chunk_in(span);
-  return (chunk != chunks_.end() && chunk->times().overlaps(span)) || !within(tail_, span).empty();
+  return (chunk != chunks_.end() && chunk->times().overlaps(span)) || span.overlaps({tail_from_, last_time_});
 }
 
 Interval SeriesData::replace(Interval span, std::vector<XorChunk> chunks) {
@@ -145,7 +146,7 @@ Interval SeriesData::replace(Interval span, std::vector<XorChunk> chunks) {
 
 void SeriesData::erase(Interval span) {
   if (!may_hold(span)) return;
-  if (!tail_.empty() && span.to >= tail_.front().time) compress_tail(tail_.size());
+  if (span.to >= tail_from_) compress_tail(tail_.size());
   std::vector<Sample> before;
   std::vector<Sample> after;
   const auto first = first_chunk_in(span);
@@ -165,7 +166,7 @@ void SeriesData::erase(Interval span) {
 // The chunks' times are free.
 void SeriesData::adopt(std::span<XorChunk> chunks) {
   if (chunks.empty()) return;
-  if (!tail_.empty() && tail_.front().time < chunks.back().times().to) compress_tail(tail_.size());
+  if (!tail_.empty() && tail_from_ < chunks.back().times().to) compress_tail(tail_.size());
   for (const XorChunk& chunk : chunks) chunk_bytes_ += chunk.heap_bytes();
   const auto place = std::ranges::lower_bound(chunks_, chunks.front().times().from, {},
                                               [](const XorChunk& chunk) { return chunk.times().from; }) -

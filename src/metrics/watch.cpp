@@ -39,6 +39,11 @@ constexpr auto kSources = std::to_array<Source>({
     {"prometheus_http_requests_total", &Signals::deletes},
 });
 
+// An empty head shows the least 64-bit number.
+Time time_of(double gauge) {
+  return std::abs(gauge) < static_cast<double>(kLatest) ? static_cast<Time>(gauge) : kEarliest;
+}
+
 // Moving the head into a block adds one block and changes no sample. Any other change of blocks may hide a backfill.
 bool history_may_differ(const Signals& before, const Signals& now) {
   const double compactions = now.compactions - before.compactions;
@@ -133,7 +138,7 @@ Sighting Watch::look_again(const Cancellation& cancellation) {
   next.out_of_order_epoch += comparable && signals->out_of_order != signals_->out_of_order ? 1 : 0;
   meters_.rechecks += changed && sighting_ ? 1 : 0;
 
-  next.newest = signals ? static_cast<Time>(std::clamp<double>(signals->newest, kEarliest, kLatest)) : wall_time();
+  next.newest = signals ? time_of(signals->newest) : wall_time();
   next.sealed_before = settings_.allowed_lateness ? std::min(next.newest, wall_time()) - *settings_.allowed_lateness
                                                   : next.newest - next.profile->append_window - kCommitMargin;
   const bool settled = signals && signals->open_appends == 0 && signals->appended > 0;

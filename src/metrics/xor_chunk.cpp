@@ -156,7 +156,7 @@ void XorChunk::decode(Interval span, std::vector<Sample>& out) const {
   // Unsigned, so that garbage wraps around instead of overflowing.
   std::uint64_t time = (zigzag >> 1) ^ -(zigzag & 1);
   if (head.size() < 8 || static_cast<Time>(time) != times_.from) corrupt();
-  std::uint64_t value = BitReader(head.data(), 0).read(64);
+  std::uint64_t value = BitReader(data_.get(), (size_ - head.size()) * 8).read(64);
   head.remove_prefix(8);
   std::uint64_t gap = count_ > 1 ? protobuf::take_varint(head) : 0;
 

@@ -208,7 +208,8 @@ class Parser {
   }
 
   Millis to_millis(double span) const {
-    if (!(span > 0 && span < seconds(100 * kYear))) refuse("a duration must be positive and under 100 years");
+    if (std::isnan(span) || span <= 0 || span >= seconds(100 * kYear))
+      refuse("a duration must be positive and under 100 years");
     const Millis whole = std::llround(span * 1000);
     if (seconds(whole) != span ||
         (dialect_.rounds_milliseconds && static_cast<Millis>(span * 1e9) != whole * 1'000'000)) {
