@@ -39,7 +39,7 @@ precis_folder(base absl::function_ref absl::strings fmt::fmt)
 precis_folder(http precis_base Boost::url OpenSSL::SSL spdlog::spdlog ${ISAL_LIBRARY})
 precis_folder(summary precis_base hwy::hwy_contrib)
 precis_folder(planner precis_summary yaml-cpp::yaml-cpp)
-precis_folder(promql precis_planner absl::flat_hash_map absl::flat_hash_set absl::time re2::re2)
+precis_folder(promql precis_planner absl::time re2::re2)
 # GCC takes fmt's writes through a plain pointer for overruns.
 set_source_files_properties(src/promql/number_format.cpp src/metrics/reply.cpp PROPERTIES COMPILE_OPTIONS -Wno-array-bounds)
 precis_folder(metrics precis_promql precis_http Boost::json Crc32c::crc32c Snappy::snappy)

@@ -35,9 +35,12 @@ def run(stage: Stage) -> None:
 
 
 def run_forwarding(stage: Stage) -> None:
-    query = Query('sum(rate(http_requests_total{instance="10.0.0.1:8080"}[5m]))', stage.catch_up())
+    """Each text is new, so precis parses and prices every one before it forwards it."""
+    now = stage.catch_up()
+    selectors = (f'http_requests_total{{instance="10.0.0.1:8080",code!="x{turn}"}}' for turn in range(FORWARDED_ROUNDS))
+    queries = [Query(f"sum(rate({selector}[5m]))", now) for selector in selectors]
     with stage.precis() as precis, stage.live_writes():
-        pairs = [(precis.ask(query, GZIP), stage.prometheus.ask(query, GZIP)) for _ in range(FORWARDED_ROUNDS)]
+        pairs = [(precis.ask(query, GZIP), stage.prometheus.ask(query, GZIP)) for query in queries]
     if any(reply.execution != "forwarded" or reply.body != direct.body for reply, direct in pairs):
         raise SystemExit("the query was not forwarded unchanged")
     ours, theirs = (statistics.median(reply.seconds for reply in side) for side in zip(*pairs, strict=True))

@@ -52,7 +52,7 @@ void SeriesTable::sort() {
 
 std::vector<Slot> SeriesTable::select(const promql::Matchers& filter, Interval span) const {
   // A label has few values, and a regular expression is slow beside a look-up.
-  std::vector<absl::flat_hash_map<std::string_view, bool>> verdicts(filter.size());
+  std::vector<boost::unordered_flat_map<std::string_view, bool>> verdicts(filter.size());
   const auto passes = [&](const promql::Labels& labels) {
     for (std::size_t index = 0; index < filter.size(); ++index) {
       const auto [verdict, is_new] = verdicts[index].try_emplace(labels.get(filter[index].name));

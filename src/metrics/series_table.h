@@ -1,6 +1,6 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
+#include <boost/unordered/unordered_flat_map.hpp>
 
 #include <deque>
 #include <optional>
@@ -55,7 +55,7 @@ class SeriesTable {
 
  private:
   std::deque<StoredSeries> series_;  // They never move, since `slots_` views their labels.
-  absl::flat_hash_map<std::string_view, Slot> slots_;
+  boost::unordered_flat_map<std::string_view, Slot> slots_;
   std::vector<Slot> order_;
   std::size_t sorted_ = 0;
   std::vector<Slot> free_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
+#include <boost/unordered/unordered_flat_map.hpp>
 
 #include <memory>
 #include <mutex>
@@ -30,7 +30,7 @@ class Store {
   Meters& meters_;
   std::mutex evicting_;
   std::mutex mutex_;
-  absl::flat_hash_map<std::string, std::shared_ptr<Tenant>> tenants_;
+  boost::unordered_flat_map<std::string, std::shared_ptr<Tenant>> tenants_;
 };
 
 }  // namespace precis::metrics

@@ -1,7 +1,7 @@
 #include "metrics/tail_read.h"
 
-#include <absl/hash/hash.h>
 #include <fmt/format.h>
+#include <boost/container_hash/hash.hpp>
 
 #include <algorithm>
 
@@ -48,7 +48,7 @@ void TailReader::list_series(const promql::Matchers& matchers, Interval window, 
   http::Form form{{"match[]", promql::print(matchers)}, {"start", std::to_string(floor_div(window.from, kSecond))}};
   if (window.to < kLatest) form.emplace_back("end", std::to_string(ceil_div(window.to, kSecond)));
   const std::string reply = upstream.post("/api/v1/series", form, cancellation);
-  const std::size_t hash = absl::HashOf(reply);
+  const std::size_t hash = boost::hash_value(reply);
   if (hash == listing_hash_ && listed_unknown_.empty()) return;
   listing_hash_.reset();
   listed_.clear();

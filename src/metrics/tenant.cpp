@@ -105,12 +105,11 @@ bool Tenant::sweep() {
     if (const Result<bool> wanted = attempt([&] { return feed->sweep(); }); !wanted.value_or(false)) drop_feed(key);
   }
   const std::scoped_lock lock(mutex_);
-  absl::erase_if(queries_, [](const auto& entry) {
-    return Clock::now() > entry.second->used_at.load() + entry.second->patience();
-  });
+  erase_if(queries_,
+           [](const auto& entry) { return Clock::now() > entry.second->used_at.load() + entry.second->patience(); });
   Clock::duration patience{};
   for (const auto& [key, query] : queries_) patience = std::max(patience, query->patience());
-  absl::erase_if(derived_, [&](const auto& entry) {
+  erase_if(derived_, [&](const auto& entry) {
     return Clock::now() > entry.second.state->used_at.load() + patience ||
            std::ranges::any_of(entry.second.feeds, &std::weak_ptr<Feed>::expired);
   });

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/functional/function_ref.h>
+#include <boost/unordered/unordered_flat_map.hpp>
 
 #include <functional>
 #include <memory>
@@ -64,9 +64,9 @@ class Tenant {
   Share memory_;
 
   std::mutex mutex_;
-  absl::flat_hash_map<std::pair<std::string, Millis>, std::shared_ptr<TrackedQuery>> queries_;
-  absl::flat_hash_map<std::string, std::shared_ptr<Feed>> feeds_;
-  absl::flat_hash_map<std::string, DerivedEntry> derived_;
+  boost::unordered_flat_map<std::pair<std::string, Millis>, std::shared_ptr<TrackedQuery>> queries_;
+  boost::unordered_flat_map<std::string, std::shared_ptr<Feed>> feeds_;
+  boost::unordered_flat_map<std::string, DerivedEntry> derived_;
   std::weak_ptr<TrackedQuery> last_query_;
   Instant last_activity_;
 };

@@ -261,7 +261,7 @@ Matrix count_values(const Aggregate& how, const std::string& label, const Matrix
   if (grouping.kind == Grouping::Kind::Only) grouping.names.push_back(label);
   Groups groups(grouping);  // Their members are the steps at which a series counts.
   for (std::size_t index = 0; index < input.rows(); ++index) {
-    absl::flat_hash_map<std::uint64_t, std::size_t> group_of_value;
+    boost::unordered_flat_map<std::uint64_t, std::size_t> group_of_value;
     const ConstRow row = input.row(index);
     for (std::size_t step = 0; step < row.size(); ++step) {
       if (!row.has(step)) continue;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
+#include <boost/unordered/unordered_flat_map.hpp>
 
 #include <vector>
 
@@ -40,7 +40,7 @@ class Groups {
 
  private:
   Grouping grouping_;
-  absl::flat_hash_map<Labels, std::size_t> numbers_;
+  boost::unordered_flat_map<Labels, std::size_t> numbers_;
   Labels key_;
 };
 

@@ -59,10 +59,7 @@ class Labels {
   void clear() { bytes_.clear(); }
 
   auto operator<=>(const Labels&) const = default;
-  template <class Hash>
-  friend Hash AbslHashValue(Hash hash, const Labels& labels) {
-    return Hash::combine(std::move(hash), labels.bytes_);
-  }
+  friend std::size_t hash_value(const Labels& labels) { return std::hash<std::string>()(labels.bytes_); }
 
  private:
   std::string bytes_;

@@ -1,7 +1,7 @@
 #include "promql/matrix.h"
 
-#include <absl/container/flat_hash_map.h>
 #include <fmt/format.h>
+#include <boost/unordered/unordered_flat_map.hpp>
 
 #include <algorithm>
 #include <atomic>
@@ -53,7 +53,7 @@ void overlay(ConstRow from, Row onto) {
 }
 
 Matrix merge_duplicates(Matrix matrix) {
-  absl::flat_hash_map<std::string_view, std::size_t> first_with;
+  boost::unordered_flat_map<std::string_view, std::size_t> first_with;
   first_with.reserve(matrix.rows());
   std::vector<std::size_t> distinct;
   for (std::size_t index = 0; index < matrix.rows(); ++index) {

@@ -1,7 +1,7 @@
 #include "server/identity.h"
 
-#include <absl/container/flat_hash_set.h>
 #include <absl/strings/ascii.h>
+#include <boost/unordered/unordered_flat_set.hpp>
 
 #include <algorithm>
 
@@ -10,7 +10,7 @@ namespace {
 
 bool is_harmless(std::string_view name) {
   // clang-format off
-  static const absl::flat_hash_set<std::string_view> harmless{
+  static const boost::unordered_flat_set<std::string_view> harmless{
     // How the message is written, and by which program.
     "accept", "accept-encoding", "accept-language", "cache-control", "content-length", "content-type", "date", "dnt",
     "idempotency-key", "origin", "pragma", "priority", "referer", "user-agent", "x-precis-mode",
