@@ -68,6 +68,7 @@ QUERIES = {
         "topk(0, up)",
         'count_values("length", queue_length)',
         'count_values without (number) ("value", odd)',
+        "1 / sum(up * -0)",
         "max(sum by (job) (rate(cpu_seconds_total[5m])))",
         "SUM(up) BY (job,)",
     ],
@@ -245,6 +246,8 @@ def test_what_precis_cannot_be_sure_of_is_forwarded(loaded, precis_for):
     day = lambda promql: Query(promql, END - HOUR, 4 * HOUR, 60)  # noqa: E731
     forwarded(precis, loaded, day("count(topk(2, up))"), "a tie in a ranking")
     forwarded(precis, loaded, day("topk(scalar(count(up)), temperature)"), "varies by step")
+    forwarded(precis, loaded, day(f"predict_linear(temperature[10m] @ {END - HOUR}, 60)"), "varies by step")
+    forwarded(precis, loaded, day("exp(up * 709.7) + log2(up + 1e-12)"), "last bits")
     forwarded(precis, loaded, day("(" * 300 + "up" + ")" * 300), "nests deeper")
     forwarded(precis, loaded, day("+".join(["sparse"] * 300)), "nests deeper")
     refused = precis.ask(day("count(topk(2, up))"), STRICT)

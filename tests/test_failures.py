@@ -1,6 +1,7 @@
 """An upstream that fails, or that precis does not recognise."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -143,3 +144,13 @@ def test_an_upstream_that_reads_from_another_is_forwarded(start, newest_loaded, 
 def test_a_feature_that_changes_queries_is_forwarded(start, newest_loaded, precis_for):
     upstream = start(Prometheus(newest_loaded.version, "--enable-feature=exemplar-storage,promql-delayed-name-removal"))
     forwarded(precis_for(upstream), upstream, QUERY, "promql-delayed-name-removal")
+
+
+def test_a_gateway_that_adds_a_tenants_matcher_is_forwarded(newest_loaded, shim_for, precis_for):
+    def restrict(call):
+        call.body = re.sub(rb"requests_total|precis_probe", rb"\g<0>%7Bjob%3D%22db%22%7D", call.body)
+        return call.relay()
+
+    shim = shim_for(newest_loaded)
+    shim.respond = lambda call: restrict(call) if call.path.startswith("/api/v1/query") else call.relay()
+    forwarded(precis_for(shim), shim, QUERY, "not recognised")

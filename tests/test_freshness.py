@@ -239,3 +239,40 @@ def test_live_data_shows_within_a_second(newest, precis_for):
         let_answers_go_stale()
         reply = served(precis, newest, Query("sum(m)", now + turn, HOUR, 1), headers={})
         assert turn == 0 or reply.pieces["built"] < 30
+
+
+def test_a_look_at_the_past_does_not_hide_what_lagging_series_wrote_before_it(prometheus, precis_for):
+    def write(numbers, first, last):
+        return (series("m", every(15, first, last), n=str(number)) for number in numbers)
+
+    live, lagging = range(20), range(20, 220)
+    prometheus.write(*write(live, NOW - 2 * HOUR, NOW), *write(lagging, NOW - 2 * HOUR, NOW - 30 * MINUTE))
+    precis = precis_for(prometheus, "--max-staleness", "0s")
+    served(precis, prometheus, Query("count(m)", NOW, 2 * HOUR, 60))
+    prometheus.write(*write(live, NOW + 15, NOW + HOUR), *write(lagging, NOW - 30 * MINUTE + 15, NOW + HOUR))
+    prometheus.settle()
+    served(precis, prometheus, Query("count(m)", NOW - 2 * MINUTE, MINUTE, 60))
+    served(precis, prometheus, Query("count(m)", NOW + HOUR, 3 * HOUR, 60))
+
+
+def test_a_block_that_is_swapped_for_another(start, newest, precis_for):
+    def install_block(interval):
+        donor = start(Prometheus(newest.version))
+        donor.write(series("m", every(interval, START, START + HOUR), n="backfilled"))
+        snapshot = donor.request("POST", "/api/v1/admin/tsdb/snapshot").json()["data"]["name"]
+        (block,) = (donor.folder / "data/snapshots" / snapshot).iterdir()
+        return shutil.copytree(block, newest.folder / "data" / block.name)
+
+    newest.write(series("m", every(15, NOW - HOUR, NOW), n="live"))
+    newest.stop()
+    first = install_block(60)
+    newest.start()
+    size = newest.metric("prometheus_tsdb_storage_blocks_bytes")
+    precis = precis_for(newest)
+    before = warm(precis, newest)
+    install_block(50)
+    shutil.rmtree(first)
+    # Prometheus looks for new blocks once a minute.
+    eventually(lambda: newest.metric("prometheus_tsdb_storage_blocks_bytes") != size, seconds=70)
+    assert newest.metric("prometheus_tsdb_blocks_loaded") == 1
+    assert_change_shows(precis, newest, before)

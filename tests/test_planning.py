@@ -7,7 +7,7 @@ import pytest
 from checks import forwarded, let_answers_go_stale, reused, served
 from dataset import END, HOUR
 
-from harness.client import Client, Query
+from harness.client import STRICT, Client, Query
 from harness.compare import difference
 from harness.fleet import PANELS, Fleet, dashboard
 
@@ -119,3 +119,25 @@ def test_a_query_that_does_not_fit_is_forwarded(newest_loaded, precis_for):
     forwarded(precis, newest_loaded, Query("sum(rate(latency_bucket[5m]))", END, 6 * HOUR, 60), "memory limit")
     forwarded(precis, newest_loaded, Query("max_over_time(up[1h:1ms])", END), "memory limit")
     served(precis, newest_loaded, Query("sparse", END, HOUR, 60))
+
+
+def test_one_query_cannot_take_all_the_memory_or_time(newest_loaded, precis_for):
+    precis = precis_for(newest_loaded, "--memory-limit", "16MiB")
+    many_results = "vector(1)"
+    long_label = "sparse"
+    for _ in range(12):
+        many_results = f"vector(time()) + ({many_results})"
+        long_label = f'label_replace({long_label}, "__name__", "{"$1" * 10}", "__name__", "(.*)")'
+    assert "memory limit" in precis.ask(Query(f"count_over_time(({many_results})[3d:1s])", END), STRICT).reason
+    assert "16 KiB" in precis.ask(Query(long_label, END - 480), STRICT).reason
+    endless = Query("count_over_time(vector(1)[1m:]) + stddev_over_time(vector(1)[2d:1s])", END, 10_000, 1)
+    assert precis.ask(endless, STRICT, timeout="1ms").reason == "timed out"
+
+
+def test_a_header_that_never_repeats_is_not_probed_for_each_time(newest_loaded, shim_for, precis_for):
+    shim = shim_for(newest_loaded)
+    precis = precis_for(shim)
+    query = Query("sparse", END, 5 * HOUR, 60)
+    reasons = [precis.ask(query, {"X-Nonce": str(number)}).reason for number in range(100)]
+    assert sum("new identities" in reason for reason in reasons) > 70
+    served(precis, newest_loaded, query, {"X-Nonce": "99"})

@@ -244,3 +244,11 @@ def test_text_from_a_request_cannot_add_a_header(precis):
     reply = precis.ask(QUERY, **{"x\r\nX-Injected: 1": "1"})
     assert (reply.status, reply.headers["X-Injected"]) == (200, None)
     assert "x??X-Injected" in reply.reason
+
+
+def test_a_browser_is_told_what_the_upstream_would_tell_it(start, newest_loaded, precis_for):
+    upstream = start(Prometheus(newest_loaded.version, r"--web.cors.origin=https://good\.example"))
+    precis = precis_for(upstream)
+    for origin, allowed in (("https://good.example", "https://good.example"), ("https://bad.example", None)):
+        reply = served(precis, upstream, QUERY, STRICT | {"Origin": origin})
+        assert reply.headers["Access-Control-Allow-Origin"] == allowed

@@ -31,10 +31,18 @@ class Cancellation {
     if (Clock::now() > deadline_) fail(ErrorCode::Unavailable, "timed out");
   }
 
-  std::unique_lock<std::timed_mutex> lock(std::timed_mutex& mutex) const {
+  template <class Mutex>
+  std::unique_lock<Mutex> lock(Mutex& mutex) const {
+    for (;; check()) {
+      if (auto held = lock_soon(mutex)) return held;
+    }
+  }
+
+  // Gives up after a short wait.
+  template <class Mutex>
+  static std::unique_lock<Mutex> lock_soon(Mutex& mutex) {
     // The system clock, because ThreadSanitizer does not see a lock that is timed by the steady one.
-    while (!mutex.try_lock_until(std::chrono::system_clock::now() + kCheckEvery)) check();
-    return {mutex, std::adopt_lock};
+    return {mutex, std::chrono::system_clock::now() + kCheckEvery};
   }
 
  private:

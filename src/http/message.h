@@ -23,6 +23,7 @@ class Headers {
   // Without the fields that describe one connection, which a proxy must not pass on.
   Headers end_to_end() const;
 
+  bool operator==(const Headers&) const = default;
   auto begin() const { return fields_.begin(); }
   auto end() const { return fields_.end(); }
 

@@ -32,6 +32,8 @@ void Coverage::confirm(Interval span, Instant began, Time sealed_before) {
   constexpr std::size_t kReadsRemembered = 16;
   held_.add(span);
   sealed_.add(span.intersection({kEarliest, sealed_before - 1}));
+  // A read of only a part may leave a series' last sample beyond samples that are still unread.
+  if (followed_.overlaps(span)) followed_.from = span.to + 1;
   const Interval open = span.intersection({sealed_before, kLatest});
   if (open.empty()) return;
   std::erase_if(open_reads_, [&](const Read& read) {

@@ -20,6 +20,7 @@ class Coverage {
   const IntervalSet& sealed() const { return sealed_; }
   IntervalSet known() const;
   // The open span of the last read, if that reached past all the samples held: every series' last sample is known.
+  // It is all in memory, and none of it is sealed.
   Interval followed() const { return followed_; }
 
   // A read of `span` began at `began`, when everything before `sealed_before` was already final.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
 #include "metrics/kept_steps.h"
 #include "metrics/panes.h"
@@ -36,12 +37,10 @@ class Run final : public promql::Source {
                         .order = order,
                         .in_pieces = in_pieces_,
                         .cancellation = job.cancellation}) {
-    std::vector<const Feed*> feeds;
-    for (const Binding& binding : job.route.bindings) {
-      if (std::ranges::contains(feeds, binding.feed.get())) continue;
-      feeds.push_back(binding.feed.get());
-      locks_.push_back(binding.feed->lock());
-    }
+    // In one order, so that no two runs can each wait for the other's feed.
+    std::map<FeedId, const Feed*> feeds;
+    for (const Binding& binding : job.route.bindings) feeds[binding.feed->id()] = binding.feed.get();
+    for (const auto& [id, feed] : feeds) locks_.push_back(feed->lock());
   }
 
   Answer answer(http::Encoding encoding) {
@@ -53,7 +52,7 @@ class Run final : public promql::Source {
       pieces_.built += built;
       pieces_.reused += grid_.numbers().size() - built;
     }
-    return {std::move(body).finish(), pieces_};
+    return {std::move(body).finish(), pieces_, job_.query.profile->cors_headers};
   }
 
   void prepare(http::Encoding encoding) {
@@ -218,7 +217,7 @@ class Run final : public promql::Source {
   const bool keeps_state_;
   const bool in_pieces_;
   const Grid grid_;
-  std::vector<std::shared_lock<std::shared_mutex>> locks_;
+  std::vector<std::shared_lock<std::shared_timed_mutex>> locks_;
   std::vector<std::shared_ptr<Derived>> in_use_;
   promql::Engine engine_;
 

@@ -49,11 +49,11 @@ bool Feed::has_seen(const Sighting& sighting) const {
 }
 
 // The samples stay, so that the next read can tell which of them really changed.
-void Feed::acknowledge(const Sighting& sighting) {
+void Feed::acknowledge(const Sighting& sighting, const Cancellation& cancellation) {
   if (!has_seen(sighting)) {
     const bool anything = history_epoch_ < sighting.history_epoch;
     const Time from = anything ? kEarliest : newest_ - sighting.profile->config.out_of_order_window - kMinute;
-    const std::unique_lock lock(data_mutex_);
+    const auto lock = cancellation.lock(data_mutex_);
     for (const Interval lost : coverage_.uncover(from)) notify({id_, lost});
     history_epoch_ = std::max(history_epoch_, sighting.history_epoch);
     out_of_order_epoch_ = std::max(out_of_order_epoch_, sighting.out_of_order_epoch);
@@ -67,7 +67,7 @@ Instant Feed::refresh(Interval span, Instant not_before, const Sighting& sightin
     return coverage_.as_of(span);
   }
   const auto turn = cancellation.lock(changing_);
-  acknowledge(sighting);
+  acknowledge(sighting, cancellation);
   for (Interval doubtful : coverage_.doubtful(span, not_before)) {
     // Reading on past the newest sample costs little, and serves the next steps for as long as the read is fresh.
     if (doubtful.to >= sighting.sealed_before && doubtful.to == span.to) {
@@ -92,7 +92,7 @@ bool Feed::follows_into(Interval doubtful) const {
 bool Feed::read_tail(Interval doubtful, const Sighting& sighting, const Cancellation& cancellation) {
   const Interval window{coverage_.followed().from, doubtful.to};
   if (window == coverage_.followed() && settled_appends_ && settled_appends_ == sighting.settled_appends) {
-    const std::unique_lock lock(data_mutex_);
+    const auto lock = cancellation.lock(data_mutex_);
     coverage_.confirm(window, sighting.began, sighting.sealed_before);
     return true;
   }
@@ -142,7 +142,7 @@ void Feed::apply(Interval span, std::vector<Fetched> fetched, Instant began, con
     fail(ErrorCode::Unavailable, "the upstream's configuration changed during a read");
   }
 
-  const std::unique_lock lock(data_mutex_);
+  const auto lock = cancellation.lock(data_mutex_);
   const Result<void> applied = attempt([&] {
     std::vector<SeriesChange> changes;
     Interval changed;
@@ -180,7 +180,7 @@ void Feed::apply(Interval span, std::vector<Fetched> fetched, Instant began, con
 
 void Feed::load(Interval span, const Sighting& sighting, const Cancellation& cancellation) {
   const auto turn = cancellation.lock(changing_);
-  acknowledge(sighting);
+  acknowledge(sighting, cancellation);
   // The edge of a sliding window will want the next hour too.
   IntervalSet missing = coverage_.sealed().within({span.to, span.to + kHour});
   missing.add(span);
@@ -214,7 +214,8 @@ void Feed::want(Interval span, Instant until) {
 bool Feed::sweep() {
   const std::unique_lock turn(changing_, std::try_to_lock);
   if (!turn) return true;
-  const std::unique_lock lock(data_mutex_);
+  const auto lock = Cancellation::lock_soon(data_mutex_);
+  if (!lock) return true;
   IntervalSet wanted;
   {
     const std::scoped_lock registry(registry_mutex_);
@@ -232,7 +233,8 @@ bool Feed::sweep() {
 void Feed::release_history() {
   const std::unique_lock turn(changing_, std::try_to_lock);
   if (!turn) return;
-  const std::unique_lock lock(data_mutex_);
+  const auto lock = Cancellation::lock_soon(data_mutex_);
+  if (!lock) return;
   for (const Interval part : coverage_.sealed().within(history())) {
     coverage_.release(part);
     for (const Slot slot : table_.order()) table_[slot].data.erase(part);

@@ -43,7 +43,7 @@ class Feed {
   Outlook outlook(Interval span, Instant not_before, planner::Volume assumed) const;
 
   // The next three need this lock to be held.
-  [[nodiscard]] std::shared_lock<std::shared_mutex> lock() const { return std::shared_lock(data_mutex_); }
+  [[nodiscard]] std::shared_lock<std::shared_timed_mutex> lock() const { return std::shared_lock(data_mutex_); }
   const SeriesTable& table() const { return table_; }
   planner::Volume volume() const { return volume_.value_or(planner::Volume{}); }
   void require(Interval span);
@@ -65,7 +65,7 @@ class Feed {
 
  private:
   bool has_seen(const Sighting& sighting) const;
-  void acknowledge(const Sighting& sighting);
+  void acknowledge(const Sighting& sighting, const Cancellation& cancellation);
   bool follows_into(Interval doubtful) const;
   void read_plainly(Interval span, const Sighting& sighting, const Cancellation& cancellation);
   bool read_tail(Interval doubtful, const Sighting& sighting, const Cancellation& cancellation);
@@ -89,7 +89,7 @@ class Feed {
   Time newest_ = kEarliest;                // As of the last sighting that was acknowledged.
 
   // Held exclusively only to put a finished read in place, so evaluations never wait for the upstream.
-  mutable std::shared_mutex data_mutex_;
+  mutable std::shared_timed_mutex data_mutex_;
   SeriesTable table_;
   Coverage coverage_;
   std::optional<planner::Volume> volume_;

@@ -169,8 +169,7 @@ class PanesOf final : public Panes {
   void build_run(Feed& feed, Interval run) {
     feed.require(times_of(run));
     const SeriesTable& table = feed.table();
-    promql::Matrix::check_size(table.slot_count() * sizeof(State) / sizeof(promql::Value),
-                               static_cast<std::size_t>(run.size()));
+    promql::Claim::check(static_cast<std::size_t>(run.size()), sizeof(Column) + (table.slot_count() * sizeof(State)));
     std::vector<Column> built(static_cast<std::size_t>(run.size()));
     for (Column& column : built) column.states.resize(table.slot_count());
     const double samples = feed.volume().samples_in(static_cast<double>(times_of(run).size()));

@@ -1,5 +1,6 @@
 #include "metrics/profile.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
 #include <yaml-cpp/yaml.h>
 
@@ -67,7 +68,8 @@ Millis out_of_order_window(YAML::Node tsdb) {
 }  // namespace
 
 ServerConfig read_config(const Upstream& upstream, const Cancellation& cancellation) {
-  const std::optional<std::string> text = text_at(upstream.get("/api/v1/status/config", cancellation), "/data/yaml");
+  const std::optional<std::string> text =
+      text_at(upstream.get("/api/v1/status/config", cancellation).body.start, "/data/yaml");
   if (!text) unrecognised("it does not show its configuration");
   try {
     YAML::Node file = YAML::Load(*text);
@@ -93,7 +95,11 @@ Profile learn_profile(const Upstream& upstream, const Cancellation& cancellation
     return upstream.ask(query, kind, cancellation);
   };
   Profile profile{.dialect = promql::probe_dialect(ask), .config = read_config(upstream, cancellation)};
-  const std::string flags = upstream.get("/api/v1/status/flags", cancellation);
+  const http::Response reply = upstream.get("/api/v1/status/flags", cancellation);
+  for (const auto& [name, value] : reply.headers) {
+    if (absl::StartsWithIgnoreCase(name, "Access-Control-")) profile.cors_headers.add(name, value);
+  }
+  const std::string& flags = reply.body.start;
   profile.dialect.lookback = duration_flag(flags, "query.lookback-delta");
   profile.append_window = duration_flag(flags, "storage.tsdb.min-block-duration") / 2;
   const std::string features = text_at(flags, "/data/enable-feature").value_or("");

@@ -22,6 +22,8 @@ struct Profile {
   ServerConfig config;
   // How far behind its newest sample it takes one that is in order for its own series.
   Millis append_window = kHour;
+  // What it tells a browser at this identity's origin.
+  http::Headers cors_headers{};
 
   bool operator==(const Profile&) const = default;
 };

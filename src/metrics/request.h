@@ -38,6 +38,7 @@ struct Pieces {
 struct Answer {
   std::string body;
   Pieces pieces;
+  http::Headers headers;  // Those that the upstream would have added.
 };
 
 }  // namespace precis::metrics

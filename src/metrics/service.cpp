@@ -2,7 +2,7 @@
 
 #include "metrics/plan_report.h"
 #include "metrics/prefetcher.h"
-#include "promql/matrix.h"
+#include "promql/claim.h"
 
 namespace precis::metrics {
 namespace {
@@ -28,7 +28,7 @@ void note_failure(State& state, const Error& error) {
 Service::Service(const http::Client& upstream, const Settings& settings, planner::Workload workload)
     : runner_(std::make_unique<Runner>(upstream, settings, std::move(workload))),
       prefetcher_(std::make_unique<Prefetcher>(*runner_)) {
-  promql::Matrix::limit_bytes(settings.memory_limit);
+  promql::Claim::set_limit(settings.memory_limit);
 }
 
 Service::~Service() = default;
@@ -47,6 +47,10 @@ Result<Answer> Service::answer(const http::Headers& identity, const QueryRequest
 Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const QueryRequest& request, Instant arrived,
                               const Cancellation& cancellation) {
   const Instant not_before = arrived - clock_span(request.is_alert ? 0 : runner_->settings.max_staleness);
+  if (!tenant->has_asked.exchange(true) && !request.strict && !runner_->store.may_welcome_identity()) {
+    return std::unexpected(
+        Error{ErrorCode::Unsupported, "too many new identities: does a header differ in every request?"});
+  }
   const std::shared_ptr<TrackedQuery> query = runner_->track(*tenant, request, cancellation);
   query->used_at = arrived;
   tenant->note_arrival(query);

@@ -19,6 +19,16 @@ std::vector<std::pair<std::string, std::shared_ptr<Tenant>>> Store::all_tenants(
   return {tenants_.begin(), tenants_.end()};
 }
 
+bool Store::may_welcome_identity() {
+  constexpr auto kEach = std::chrono::seconds(2);
+  constexpr int kBurst = 16;
+  const std::scoped_lock lock(mutex_);
+  const Instant paid_until = std::max(welcomes_paid_until_, Clock::now()) + kEach;
+  if (paid_until > Clock::now() + (kBurst * kEach)) return false;
+  welcomes_paid_until_ = paid_until;
+  return true;
+}
+
 void Store::drop(const std::string& key) {
   const std::scoped_lock lock(mutex_);
   tenants_.erase(key);

@@ -17,6 +17,10 @@ class Store {
 
   std::shared_ptr<Tenant> tenant(const http::Headers& identity);
 
+  // Whether to probe the upstream for one more identity that is seen for the first time. A header that differs in
+  // every request would otherwise make each request pay for the probes.
+  bool may_welcome_identity();
+
   // Evicts by worth while the state is over the limit.
   void enforce_limit();
   void sweep();
@@ -30,6 +34,7 @@ class Store {
   Meters& meters_;
   std::mutex evicting_;
   std::mutex mutex_;
+  Instant welcomes_paid_until_;
   boost::unordered_flat_map<std::string, std::shared_ptr<Tenant>> tenants_;
 };
 

@@ -30,6 +30,7 @@ class Tenant {
   Watch watch;
   RemoteReader reader;
   std::atomic<Instant> used_at = Clock::now();
+  std::atomic<bool> has_asked = false;
 
   using MakeQuery = absl::FunctionRef<std::shared_ptr<TrackedQuery>()>;
   // Makes it if it is new, or was compiled for another profile.

@@ -51,11 +51,11 @@ http::Request form_request(const std::string& path, const http::Form& form) {
   return {"POST", path, {{"Content-Type", "application/x-www-form-urlencoded"}}, {http::encode_form(form)}};
 }
 
-std::string whole_body(http::Response response, std::string_view path) {
+http::Response whole(http::Response response, std::string_view path) {
   Upstream::require_success(response, path);
   if (!response.body.gather(kReplyBytesLimit))
     fail(ErrorCode::TooLarge, fmt::format("the reply to {} is too large", path));
-  return std::move(response.body.start);
+  return response;
 }
 
 }  // namespace
@@ -73,14 +73,14 @@ void Upstream::require_success(http::Response& response, std::string_view path) 
                               : fmt::format("the upstream answered {} with status {}", path, response.status));
 }
 
-std::string Upstream::get(const std::string& path, const Cancellation& cancellation) const {
+http::Response Upstream::get(const std::string& path, const Cancellation& cancellation) const {
   http::Response response = send({.target = path}, cancellation);
   response.headers.remove("Cache-Control");  // These pages describe the present, and are not kept.
-  return whole_body(std::move(response), path);
+  return whole(std::move(response), path);
 }
 
 std::string Upstream::post(const std::string& path, const http::Form& form, const Cancellation& cancellation) const {
-  return whole_body(send(form_request(path, form), cancellation), path);
+  return whole(send(form_request(path, form), cancellation), path).body.start;
 }
 
 std::optional<promql::ProbeReply> Upstream::ask(const std::string& query, promql::ProbeKind kind,
@@ -95,7 +95,7 @@ std::optional<promql::ProbeReply> Upstream::ask(const std::string& query, promql
     response.body.gather(kReplyBytesLimit);
     return std::nullopt;
   }
-  return read_json(whole_body(std::move(response), path), [&](const json::value& reply) {
+  return read_json(whole(std::move(response), path).body.start, [&](const json::value& reply) {
     promql::ProbeReply found{.warnings = texts_of(reply, "warnings"), .infos = texts_of(reply, "infos")};
     for (const json::value& series : reply.at_pointer("/data/result").as_array()) {
       double value = 0;

@@ -20,7 +20,8 @@ class Upstream {
   http::Response send(http::Request request, const Cancellation& cancellation) const;
   static void require_success(http::Response& response, std::string_view path);
 
-  std::string get(const std::string& path, const Cancellation& cancellation) const;
+  // With the whole body in `start`.
+  http::Response get(const std::string& path, const Cancellation& cancellation) const;
   std::string post(const std::string& path, const http::Form& form, const Cancellation& cancellation) const;
 
   std::optional<promql::ProbeReply> ask(const std::string& query, promql::ProbeKind kind,

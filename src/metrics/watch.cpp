@@ -32,6 +32,7 @@ constexpr auto kSources = std::to_array<Source>({
     {"prometheus_tsdb_compactions_total", &Signals::compactions, true},
     {"prometheus_tsdb_head_truncations_total", &Signals::head_truncations, true},
     {"prometheus_tsdb_head_active_appenders", &Signals::open_appends, true},
+    {"prometheus_tsdb_storage_blocks_bytes", &Signals::block_bytes},
     {"prometheus_tsdb_head_samples_appended_total", &Signals::appended},
     {"prometheus_tsdb_head_out_of_order_samples_appended_total", &Signals::out_of_order},
     {"prometheus_tsdb_time_retentions_total", &Signals::retentions},
@@ -47,8 +48,9 @@ Time time_of(double gauge) {
 // Moving the head into a block adds one block and changes no sample. Any other change of blocks may hide a backfill.
 bool history_may_differ(const Signals& before, const Signals& now) {
   const double compactions = now.compactions - before.compactions;
-  const bool explained =
-      now.blocks - before.blocks == compactions && now.head_truncations - before.head_truncations == compactions;
+  const bool explained = now.blocks - before.blocks == compactions &&
+                         now.head_truncations - before.head_truncations == compactions &&
+                         (compactions != 0 || now.block_bytes == before.block_bytes);
   return !explained || now.start_time != before.start_time || now.deletes != before.deletes ||
          now.retentions != before.retentions || now.oldest != before.oldest;
 }
@@ -99,7 +101,7 @@ std::shared_ptr<const Sighting> Watch::look(Instant not_before, const Cancellati
 }
 
 std::optional<Signals> Watch::read_signals(const Cancellation& cancellation) {
-  const Result<std::string> page = attempt([&] { return upstream_.get("/metrics", cancellation); });
+  const Result<std::string> page = attempt([&] { return upstream_.get("/metrics", cancellation).body.start; });
   if (!page && page.error().code != ErrorCode::Unsupported) throw Failure(page.error());
   const std::optional<Signals> signals = page ? parse_signals(*page) : std::nullopt;
   // A start time that comes back belongs to one of several servers behind one address.

@@ -19,6 +19,7 @@ struct Signals {
   double oldest = 0;
   double deletes = 0;
   double blocks = 0;
+  double block_bytes = 0;
   double compactions = 0;
   double head_truncations = 0;
   double retentions = 0;

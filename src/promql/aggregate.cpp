@@ -20,9 +20,14 @@ constexpr std::size_t kBatchValues = 64 << 10;
 struct Total {
   summary::Sum sum;
   double slack = 0;
+  bool all_negative = true;
+
+  // The upstream starts from the first value and not from zero, so a sum of negative zeros keeps their sign.
+  double plain() const { return all_negative ? -std::abs(sum.total().plain) : sum.total().plain; }
 
   void add(Value value) {
     sum.add(value.value);
+    all_negative = all_negative && std::signbit(value.value);
     slack += value.slack;
   }
   std::size_t count() const { return sum.count(); }
@@ -110,6 +115,7 @@ Matrix fold(Groups groups, const Rows& input, std::size_t steps, Finish finish) 
   }
 
   Matrix output(std::move(groups.keys), steps, Slack::Possible);
+  const Claim claim(steps, sizeof(State));
   std::vector<State> states(steps);
   const std::size_t batch_rows = std::max<std::size_t>(kBatchValues / std::max<std::size_t>(steps, 1), 16);
   for (std::size_t first = 0; first < order.size(); first += batch_rows) {
@@ -195,7 +201,7 @@ Matrix aggregate(const Aggregate& how, double rank, const Rows& input, std::size
       return over(std::type_identity<Total>{}, [&](const Total& total) {
         const summary::Sum& sum = total.sum;
         return total.with_input_slack(dialect.compensated_sum ? Value{sum.total().value(), sum.compensated_slack()}
-                                                              : Value{sum.total().plain, sum.plain_slack()},
+                                                              : Value{total.plain(), sum.plain_slack()},
                                       1);
       });
     case Aggregator::Avg:
@@ -270,7 +276,7 @@ Matrix count_values(const Aggregate& how, const std::string& label, const Matrix
       if (is_new) entry->second = groups.find_or_add(input.labels[index].with(label, format_plain(row.values[step])));
       groups.members[entry->second].push_back(step);
     }
-    Matrix::check_size(groups.keys.size(), input.steps());
+    Claim::check(groups.keys.size(), input.steps() * sizeof(Value));
   }
   Matrix counts(std::move(groups.keys), input.steps(), Slack::None);
   for (std::size_t group = 0; group < counts.rows(); ++group) {

@@ -61,7 +61,7 @@ Matrix Engine::evaluate(const Expr& expr, const Grid& grid) {
 
 Matrix Engine::compute(const Expr& expr, const Grid& grid) {
   options_.cancellation.check();
-  Matrix::check_size(1, grid.count);
+  Claim::check(grid.count, sizeof(Value));
   std::vector<Note> outer = std::exchange(notes_, {});
   Matrix result = evaluate_node(expr, grid);
   result.notes = std::exchange(notes_, std::move(outer));
@@ -159,11 +159,7 @@ Matrix Engine::aggregation(const Expr& expr, const Grid& grid) {
     return count_values(how, first.get<String>().value, matrix(expr.args[1], grid));
   double parameter = 0;
   if (expr.args.size() == 2) {
-    const auto varies = [](const Expr& node) { return node.type != Type::Scalar || node.calls(Id::Time); };
-    if (options_.is_range || grid.count > 1 || options_.in_pieces) {
-      if (first.find(varies) != nullptr)
-        fail(ErrorCode::Unsupported, "versions differ on a parameter that varies by step");
-    }
+    require_constant(first, grid, "a parameter");
     const Value value = matrix(first, grid).row(0)[0];
     if (value.slack != 0) undecided("an aggregation's parameter");
     parameter = value.value;
@@ -182,6 +178,13 @@ Matrix Engine::classic_quantile(const Expr& expr, const Grid& grid) {
           fail(ErrorCode::Unsupported, "versions differ on how to name buckets that are not monotonic");
         note(style, metric, expr.args[1].id, grid.count)[step] = 1;
       });
+}
+
+void Engine::require_constant(const Expr& expr, const Grid& grid, std::string_view what) const {
+  const auto varies = [](const Expr& node) { return node.type != Type::Scalar || node.calls(Id::Time); };
+  if ((options_.is_range || grid.count > 1 || options_.in_pieces) && expr.find(varies) != nullptr) {
+    fail(ErrorCode::Unsupported, "versions differ on " + std::string(what) + " that varies by step");
+  }
 }
 
 // Most versions refuse series with the same labels here even if they never meet in time.

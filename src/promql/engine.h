@@ -89,6 +89,9 @@ class Engine {
   // The steps of a note, which is added if it is new.
   std::span<std::uint8_t> note(const NoteStyle& style, std::string_view metric, std::size_t node, std::size_t steps);
 
+  // Fails if the request has several steps, and this value may differ between them.
+  void require_constant(const Expr& expr, const Grid& grid, std::string_view what) const;
+
   const Dialect& dialect() const { return *options_.dialect; }
 
   Source& source_;

@@ -75,10 +75,12 @@ Rows Engine::latest_rows(const Expr& selector, const Grid& grid, Reading reading
 Rows Engine::window_rows(const Expr& expr, const Grid& grid) {
   const Function* function = expr.get<Call>().function;
   const Expr& windowed = expr.args[function->window_argument()];
-  WindowCall call{function, &dialect(), windows_of(windowed, grid), range_of(windowed)};
+  WindowCall call{function, &dialect(), windows_of(windowed, grid), range_of(windowed), &options_.cancellation};
   auto* parameter = call.parameters.begin();
   for (const Expr& argument : expr.args) {
     if (&argument == &windowed) continue;
+    if (call.windows.advance == 0)
+      require_constant(function->id == Id::PredictLinear ? expr : argument, grid, "a function under @");
     const Matrix scalar = matrix(argument, grid);
     if (std::ranges::any_of(scalar.row(0).slack, std::identity())) undecided("a function's parameter");
     (parameter++)->assign_range(scalar.row(0).values);
@@ -182,7 +184,7 @@ std::vector<Series> Engine::evaluate_range_vector(const Expr& expr, Time time) {
   std::vector<Series> found;
   if (expr.as<Selector>() != nullptr) {
     const Selection selection = source_.select(expr, windows.span());
-    Matrix::check_size(selection.labels.size(), static_cast<std::size_t>(selection.samples_each));
+    Claim::check(selection.labels.size(), static_cast<std::size_t>(selection.samples_each) * sizeof(Sample));
     for (std::size_t index = 0; index < selection.labels.size(); ++index) {
       found.emplace_back(*selection.labels[index])
           .samples.assign_range(without_stale_markers(read_series(selection, index)));

@@ -9,7 +9,7 @@
 namespace precis::promql {
 
 std::shared_ptr<const re2::RE2> compile_regex(const std::string& pattern, const Dialect& dialect) {
-  for (const std::string_view construct : {"\\C", "(?<", "\\Q"}) {
+  for (const std::string_view construct : {"\\C", "(?<", "\\Q", "\\p{", "\\P{"}) {
     if (pattern.contains(construct))
       fail(ErrorCode::Unsupported, "a regular expression uses " + std::string(construct));
   }
@@ -17,6 +17,9 @@ std::shared_ptr<const re2::RE2> compile_regex(const std::string& pattern, const 
   options.set_dot_nl(dialect.dot_matches_newline);
   auto regex = std::make_shared<const RE2>(pattern, options);
   if (!regex->ok()) fail(ErrorCode::InvalidArgument, "invalid regular expression: " + regex->error());
+  if (regex->NamedCapturingGroups().size() != regex->CapturingGroupNames().size()) {
+    fail(ErrorCode::Unsupported, "a regular expression has two groups of one name");
+  }
   return regex;
 }
 

@@ -1,34 +1,19 @@
 #include "promql/matrix.h"
 
-#include <fmt/format.h>
 #include <boost/unordered/unordered_flat_map.hpp>
 
 #include <algorithm>
-#include <atomic>
+
 #include <memory>
 
 #include "base/parallel.h"
 
 namespace precis::promql {
-namespace {
-
-std::atomic<std::size_t> bytes_limit = std::size_t{1} << 30;
-
-}  // namespace
 
 Matrix::Matrix(std::vector<Labels> row_labels, std::size_t steps, Slack slack)
-    : labels(std::move(row_labels)), steps_(steps) {
-  check_size(rows(), steps);
+    : labels(std::move(row_labels)), steps_(steps), claim_(rows(), steps * sizeof(Value)) {
   values_.assign(rows() * steps, kAbsent);
   if (slack == Slack::Possible) allow_slack();
-}
-
-void Matrix::limit_bytes(std::size_t bytes) { bytes_limit = bytes; }
-
-void Matrix::check_size(std::size_t rows, std::size_t steps) {
-  if (std::max<std::size_t>(rows, 1) > bytes_limit / sizeof(Value) / std::max<std::size_t>(steps, 1)) {
-    fail(ErrorCode::TooLarge, fmt::format("{} series of {} steps do not fit in the memory limit", rows, steps));
-  }
 }
 
 bool Matrix::is_empty_row(std::size_t index) const { return std::ranges::all_of(row(index).values, is_absent); }

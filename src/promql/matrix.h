@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "promql/ast.h"
+#include "promql/claim.h"
 #include "promql/labels.h"
 #include "promql/value.h"
 
@@ -44,12 +45,8 @@ struct Note {
 // An instant vector at each step of a grid: a row for each series. A scalar is one row with no labels.
 class Matrix {
  public:
-  // Every value starts absent. Fails past the limit on the size of one matrix.
+  // Every value starts absent. Fails if it does not fit in the memory limit.
   Matrix(std::vector<Labels> row_labels, std::size_t steps, Slack slack);
-
-  // For the whole process, as a share of its memory limit.
-  static void limit_bytes(std::size_t bytes);
-  static void check_size(std::size_t rows, std::size_t steps);
 
   std::size_t rows() const { return labels.size(); }
   std::size_t steps() const { return steps_; }
@@ -69,6 +66,7 @@ class Matrix {
 
  private:
   std::size_t steps_;
+  Claim claim_;
   std::vector<double> values_;
   std::vector<double> slack_;
 };

@@ -15,7 +15,8 @@ Value mean_in_any_order(const summary::Sum& sum, MeanMethod method) {
   if (!std::isfinite(mean)) return {mean, sum.plain_slack()};
   const auto count = static_cast<double>(sum.count());
   if (method == MeanMethod::Running || method == MeanMethod::Unknown) {
-    if (sum.constant() && (method == MeanMethod::Running || count == 1)) return {sum.range().least()};
+    if (sum.constant() && (method == MeanMethod::Running || count == 1))
+      return {count == 1 ? sum.range().least() : sum.range().least() + 0.0};  // Which turns -0 into 0.
     return {mean, (count + 4) * kUlp * sum.largest_magnitude()};
   }
   const double slack = sum.compensated_slack() / count;

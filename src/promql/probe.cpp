@@ -162,6 +162,8 @@ void probe_annotations(Prober& prober) {
 Dialect probe_dialect(const Ask& ask) {
   Prober prober(ask);
   prober.confirm("vector(NaN)");  // VictoriaMetrics drops it, though it passes for Prometheus 3 in other probes.
+  // A gateway that adds a tenant's matchers to each query shows them here. It may not add them to raw reads.
+  prober.confirm("absent(precis_probe)");
   prober.learn(&Dialect::windows_exclude_start, "count_over_time(vector(1)[1m:10s])");
   prober.confirm("sum_over_time(vector(time())[1m:10s] @ 100 offset -1m)");
   const double subquery_step = prober.number("idelta(vector(time())[1d:])");

@@ -10,6 +10,12 @@
 namespace precis::promql {
 namespace {
 
+// Nested calls can multiply a label's length, so what they make is limited.
+void check_label_length(const std::string& value) {
+  constexpr std::size_t kLabelBytesLimit = 16 << 10;
+  if (value.size() > kLabelBytesLimit) fail(ErrorCode::TooLarge, "a function makes a label of more than 16 KiB");
+}
+
 const std::string& text_argument(const Expr& call, std::size_t index) { return call.args[index].get<String>().value; }
 
 const std::string& label_argument(const Expr& call, std::size_t index) {
@@ -38,7 +44,7 @@ std::string expand(std::string_view pattern, const RE2& regex, std::span<const s
   std::string bare;
   while (!pattern.empty()) {
     if (pattern.front() == '$' && RE2::Consume(&pattern, reference, &braced, &bare)) {
-      expanded += group_named(braced + bare, regex, groups);
+      check_label_length(expanded += group_named(braced + bare, regex, groups));
     } else {
       expanded += pattern.front();
       pattern.remove_prefix(pattern.starts_with("$$") ? 2 : 1);
@@ -69,7 +75,7 @@ void label_join(const Expr& call, Matrix& input) {
     std::string joined;
     for (const std::string& source : sources) {
       if (&source != sources.data()) joined += text_argument(call, 2);
-      joined += labels.get(source);
+      check_label_length(joined += labels.get(source));
     }
     labels = labels.with(target, joined);
   }

@@ -70,6 +70,18 @@ double compute(Id function, double value, double first, double second) {
 // Go has its own versions of these, whose last bits differ from the C library's.
 bool is_transcendental(Id function) { return function >= Id::Exp && function <= Id::Atanh; }
 
+Value with_library_slack(Id function, double input, Value result) {
+  // Go overflows a little sooner, and takes no care over subnormal numbers.
+  const bool exponential = function == Id::Exp || function == Id::Sinh || function == Id::Cosh;
+  if ((exponential && std::abs(input) > 700 && std::abs(input) < 750) || std::fpclassify(input) == FP_SUBNORMAL) {
+    return {result.value, kInfinity};
+  }
+  // It finds these by a subtraction, so their error does not shrink with them.
+  const bool by_subtraction = function == Id::Log2 || function == Id::Log10 || function == Id::Acos;
+  if (by_subtraction && input != 1 && std::isfinite(result.value)) result.slack += 4 * kUlp;
+  return rounded(result, 16);
+}
+
 }  // namespace
 
 Matrix map_values(FunctionId function, Matrix input, std::span<const Matrix> scalars) {
@@ -86,7 +98,7 @@ Matrix map_values(FunctionId function, Matrix input, std::span<const Matrix> sca
       };
       const Value result =
           through([&](double value) { return compute(function, value, parameter(0), parameter(1)); }, row[step]);
-      row.set(step, is_transcendental(function) ? rounded(result, 16) : result);
+      row.set(step, is_transcendental(function) ? with_library_slack(function, row.values[step], result) : result);
     }
   });
   input.settle_slack();

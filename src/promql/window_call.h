@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/cancellation.h"
 #include "promql/dialect.h"
 #include "promql/functions.h"
 #include "promql/grid.h"
@@ -31,6 +32,7 @@ struct WindowCall {
   const Dialect* dialect;
   Windows windows;
   Millis range;
+  const Cancellation* cancellation;
   std::array<std::vector<double>, 2> parameters{};
 };
 

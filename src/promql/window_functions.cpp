@@ -27,14 +27,24 @@ struct Extent {
 
 // Calls `visit(step, extent)` for each window that has a sample.
 template <class Visit>
-void for_each_window(const Windows& windows, Samples samples, Visit visit) {
+void for_each_window(const WindowCall& call, Samples samples, Visit visit) {
+  constexpr std::size_t kSamplesBetweenChecks = 1 << 22;
+  thread_local std::size_t unchecked = 0;
+  const Windows& windows = call.windows;
+  std::size_t visited = unchecked;
   Extent extent;
   for (std::size_t step = 0; step < windows.grid.count; ++step) {
     const Interval window = windows.at(step);
     while (extent.end < samples.size() && samples[extent.end].time <= window.to) ++extent.end;
     while (extent.begin < extent.end && samples[extent.begin].time < window.from) ++extent.begin;
     if (extent.size() != 0) visit(step, extent);
+    visited += extent.size() + 1;
+    if (visited > kSamplesBetweenChecks) [[unlikely]] {
+      visited = unchecked = 0;
+      call.cancellation->check();
+    }
   }
+  unchecked = visited;
 }
 
 bool overlaps_much(const WindowCall& call) {
@@ -51,7 +61,7 @@ void evaluate_rates(const WindowCall& call, Samples samples, Row out) {
     }
   }
   std::span<const std::size_t> ahead = resets;
-  for_each_window(call.windows, samples, [&](std::size_t step, Extent extent) {
+  for_each_window(call, samples, [&](std::size_t step, Extent extent) {
     if (extent.size() < 2) return;
     const Sample first = samples[extent.begin];
     const Sample last = samples[extent.end - 1];
@@ -68,7 +78,7 @@ void evaluate_rates(const WindowCall& call, Samples samples, Row out) {
 template <class State>
 void slide(const WindowCall& call, Samples samples, Row out) {
   std::vector<std::pair<std::size_t, Extent>> windows;
-  for_each_window(call.windows, samples, [&](std::size_t step, Extent extent) { windows.emplace_back(step, extent); });
+  for_each_window(call, samples, [&](std::size_t step, Extent extent) { windows.emplace_back(step, extent); });
   summary::Sliding<State> queue;
   std::vector<std::size_t> piece_begins;
   std::size_t popped = 0;
@@ -92,7 +102,7 @@ void slide(const WindowCall& call, Samples samples, Row out) {
 
 template <class State>
 void summarize_each(const WindowCall& call, Samples samples, Row out) {
-  for_each_window(call.windows, samples, [&](std::size_t step, Extent extent) {
+  for_each_window(call, samples, [&](std::size_t step, Extent extent) {
     State state;
     state.add(extent.of(samples));
     out.set(step, read_out(call, step, state));
@@ -113,7 +123,7 @@ void evaluate_quantiles(const WindowCall& call, Samples samples, Row out) {
   thread_local summary::SlidingQuantile sliding;
   const bool slides = call.windows.grid.count > 2 && call.range > call.windows.advance;
   Extent stretch;
-  for_each_window(call.windows, samples, [&](std::size_t step, Extent extent) {
+  for_each_window(call, samples, [&](std::size_t step, Extent extent) {
     const double rank = call.parameters[0][step];
     if (!is_valid_rank(rank)) {
       out.values[step] = quantile_out_of_range(rank, *call.dialect);
@@ -251,7 +261,7 @@ void evaluate_windows(const WindowCall& call, Order order, Samples samples, Row 
     default: break;
   }
   if (!slides_with_slack(call, order)) {
-    for_each_window(call.windows, samples, [&](std::size_t step, Extent extent) {
+    for_each_window(call, samples, [&](std::size_t step, Extent extent) {
       out.set(step, evaluate_in_order(call, step, extent.of(samples)));
     });
   } else if (summary::exact_family(call.function->intent) == summary::Family::Sum) {
@@ -282,7 +292,7 @@ void evaluate_windows(const WindowCall& call, Order order, Samples samples, std:
   // The ends of a window may move together in all three trials, so the largest slack in it is added.
   const bool counts_events = std::holds_alternative<summary::intent::Changes>(call.function->intent);
   const bool per_second = call.function->id == Id::Rate || call.function->id == Id::Deriv;
-  for_each_window(call.windows, samples, [&](std::size_t step, Extent extent) {
+  for_each_window(call, samples, [&](std::size_t step, Extent extent) {
     if (!out.has(step)) return;
     const double largest = std::ranges::max(slack.subspan(extent.begin, extent.size()));
     const double sampled = seconds(samples[extent.end - 1].time - samples[extent.begin].time);

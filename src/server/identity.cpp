@@ -13,7 +13,7 @@ bool is_harmless(std::string_view name) {
   static const boost::unordered_flat_set<std::string_view> harmless{
     // How the message is written, and by which program.
     "accept", "accept-encoding", "accept-language", "cache-control", "content-length", "content-type", "date", "dnt",
-    "idempotency-key", "origin", "pragma", "priority", "referer", "user-agent", "x-precis-mode",
+    "idempotency-key",  "pragma", "priority", "referer", "user-agent", "x-precis-mode",
     // Tracing.
     "b3", "baggage", "traceparent", "tracestate", "uber-trace-id", "x-amzn-trace-id", "x-cloud-trace-context",
     "x-correlation-id", "x-request-id",

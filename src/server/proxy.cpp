@@ -86,7 +86,8 @@ Result<http::Response> Proxy::answer(const http::Request& request, bool strict, 
         ++queries_.at(execution);
         http::Response response = with_body("application/json", std::move(answer.body));
         if (parsed->request.encoding == http::Encoding::Gzip) response.headers.add("Content-Encoding", "gzip");
-        response.headers.add("Vary", "Accept-Encoding");
+        for (const auto& [name, value] : answer.headers) response.headers.add(name, value);
+        response.headers.add("Vary", "Accept-Encoding, Origin");
         response.headers.add(kExecutionHeader, kExecutionNames.at(execution));
         response.headers.add("X-Precis-Pieces",
                              fmt::format("reused={}, built={}", answer.pieces.reused, answer.pieces.built));

@@ -129,6 +129,13 @@ TEST(Coverage, SealsOnlyWhatAReadSawAfterItWasFinal) {
   EXPECT_EQ(coverage.as_of({0, 500}), first);
 }
 
+TEST(Coverage, NeverFollowsWhatIsSealed) {
+  Coverage coverage;
+  coverage.confirm({0, kLatest}, Clock::now(), /*sealed_before=*/100);
+  coverage.confirm({150, 200}, Clock::now(), /*sealed_before=*/300);
+  EXPECT_EQ(coverage.followed(), (Interval{201, kLatest}));
+}
+
 TEST(Coverage, CannotCheckWhatItOnceReleased) {
   Coverage coverage;
   coverage.confirm({0, 1000}, Clock::now(), /*sealed_before=*/900);
