@@ -121,7 +121,7 @@ def test_a_query_that_does_not_fit_is_forwarded(newest_loaded, precis_for):
     served(precis, newest_loaded, Query("sparse", END, HOUR, 60))
 
 
-def test_one_query_cannot_take_all_the_memory_or_time(newest_loaded, precis_for):
+def test_one_query_cannot_take_all_the_memory(newest_loaded, precis_for):
     precis = precis_for(newest_loaded, "--memory-limit", "16MiB")
     many_results = "vector(1)"
     long_label = "sparse"
@@ -130,8 +130,12 @@ def test_one_query_cannot_take_all_the_memory_or_time(newest_loaded, precis_for)
         long_label = f'label_replace({long_label}, "__name__", "{"$1" * 10}", "__name__", "(.*)")'
     assert "memory limit" in precis.ask(Query(f"count_over_time(({many_results})[3d:1s])", END), STRICT).reason
     assert "16 KiB" in precis.ask(Query(long_label, END - 480), STRICT).reason
-    endless = Query("count_over_time(vector(1)[1m:]) + stddev_over_time(vector(1)[2d:1s])", END, 10_000, 1)
-    assert precis.ask(endless, STRICT, timeout="1ms").reason == "timed out"
+
+
+def test_a_slow_evaluation_stops_at_its_timeout(loaded_servers, precis_for):
+    precis = precis_for(loaded_servers("2.34"))
+    endless = Query("holt_winters(vector(time())[30d:1s], 0.5, 0.5)", END, 10_000, 1)
+    assert precis.ask(endless, STRICT, timeout="500ms").reason == "timed out"
 
 
 def test_a_header_that_never_repeats_is_not_probed_for_each_time(newest_loaded, shim_for, precis_for):
