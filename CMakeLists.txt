@@ -37,7 +37,7 @@ endfunction()
 
 precis_folder(base absl::function_ref absl::strings fmt::fmt)
 precis_folder(http precis_base Boost::url OpenSSL::SSL spdlog::spdlog ${ISAL_LIBRARY})
-precis_folder(summary precis_base hwy::hwy_contrib)
+precis_folder(summary precis_base Boost::headers Crc32c::crc32c hwy::hwy_contrib)
 precis_folder(planner precis_summary yaml-cpp::yaml-cpp)
 precis_folder(promql precis_planner absl::time re2::re2)
 # GCC takes fmt's writes through a plain pointer for overruns.
@@ -57,3 +57,6 @@ find_package(GTest CONFIG REQUIRED)
 file(GLOB unit_tests CONFIGURE_DEPENDS tests/unit/*.cpp)
 add_executable(unit-tests EXCLUDE_FROM_ALL ${unit_tests})
 target_link_libraries(unit-tests PRIVATE precis_server GTest::gtest_main)
+
+add_executable(sketch-bench EXCLUDE_FROM_ALL bench/sketch_bench.cpp)
+target_link_libraries(sketch-bench PRIVATE precis_summary)

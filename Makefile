@@ -4,7 +4,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
 ENV := .env/.installed
-CPP_FILES = $(shell find src tests -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find src tests bench -name '*.cpp' -o -name '*.h')
 PYTEST := .env/bin/python -m pytest
 
 FLAGS_release := -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-O3 -g1 -DNDEBUG"
@@ -34,6 +34,7 @@ sanitize: build/$(SANITIZER)/build.ninja peers
 
 bench: build
 	scripts/peers.sh prometheus-3 victoria-metrics
+	.env/bin/ninja -C build/release sketch-bench
 	.env/bin/python -m bench $(ONLY)
 
 lint: build/release/build.ninja

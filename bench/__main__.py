@@ -1,25 +1,29 @@
 import argparse
 import sys
 
-from bench import first_sight, refresh, report
+from bench import dense_quantile, first_sight, refresh, report, sketches
 from bench.stage import loaded_stage
 from harness.servers import PROMETHEUS, VICTORIA_METRICS
 
-BENCHMARKS = {"refresh": refresh.run, "first-sight": first_sight.run, "forwarding": first_sight.run_forwarding}
+STANDALONE = {"sketches": sketches.run, "dense-quantile": dense_quantile.run}
+ON_A_FLEET = {"refresh": refresh.run, "first-sight": first_sight.run, "forwarding": first_sight.run_forwarding}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench")
-    parser.add_argument("only", nargs="?", choices=BENCHMARKS)
+    parser.add_argument("only", nargs="?", choices=[*ON_A_FLEET, *STANDALONE])
     parser.add_argument("--series", type=int, nargs="+", default=[1000, 20_000])
     options = parser.parse_args()
     if not (PROMETHEUS["3"].exists() and VICTORIA_METRICS.exists()):
         sys.exit("The benchmarks need Prometheus 3 and VictoriaMetrics, which come from Debian by apt.")
-    print("Refreshes run in real time: a whole run takes about half an hour.", file=sys.stderr)
+    print("Refreshes run in real time: a whole run takes about 35 minutes.", file=sys.stderr)
     report.heading()
-    for series in options.series:
+    for name, run_alone in STANDALONE.items():
+        if options.only in (None, name):
+            run_alone()
+    for series in [] if options.only in STANDALONE else options.series:
         with loaded_stage(series) as stage:
-            for name, run in BENCHMARKS.items():
+            for name, run in ON_A_FLEET.items():
                 if options.only in (None, name):
                     run(stage)
 

@@ -9,7 +9,7 @@ _COLUMNS = "| {:<44} | {:>6} | {:>12} | {:>26} | {:>8} | {:>15} |"
 
 
 def heading() -> None:
-    print(_COLUMNS.format("Case", "Series", "precis", "Peer", "Result", "Target"))
+    print(_COLUMNS.format("Case", "Size", "precis", "Peer", "Result", "Target"))
     print(_COLUMNS.format("---", "---:", "---:", "---:", "---:", "---:"), flush=True)
 
 

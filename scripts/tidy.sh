@@ -16,4 +16,4 @@ check() {
 }
 export -f check
 
-find src tests -name '*.cpp' | xargs -P "$(nproc)" -n 1 bash -euo pipefail -c 'check "$0"'
+find src tests bench -name '*.cpp' | xargs -P "$(nproc)" -n 1 bash -euo pipefail -c 'check "$0"'

@@ -145,3 +145,18 @@ def test_a_header_that_never_repeats_is_not_probed_for_each_time(newest_loaded, 
     reasons = [precis.ask(query, {"X-Nonce": str(number)}).reason for number in range(100)]
     assert sum("new identities" in reason for reason in reasons) > 70
     served(precis, newest_loaded, query, {"X-Nonce": "99"})
+
+
+def test_a_periodic_rule_finds_its_window_summarised_ahead(newest, fleet, precis_for):
+    rule = "sum by (job) (increase(http_requests_total[90m]))"
+    precis = precis_for(newest, workload={"queries": [{"promql": rule, "every": "2s"}]})
+    served(precis, newest, Query(rule, time.time()), headers={})
+    began, before = time.time(), precis.metric('precis_state_bytes{kind="panes"}')
+    for turn in (1, 2, 3):
+        time.sleep(max(0, began + 2 * turn - time.time()))
+        reused(precis, newest, Query(rule, time.time()), headers={})
+    assert precis.metric('precis_state_bytes{kind="panes"}') > before
+    # A late sample lands inside what was summarised.
+    now = time.time()
+    newest.write(({"__name__": "http_requests_total", "job": "service-1"}, [(now - 1800, 0), (now - 900, 1e6)]))
+    reused(precis, newest, Query(rule, now), {"FromAlert": "true"})

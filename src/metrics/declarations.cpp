@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "planner/plan.h"
+#include "promql/accuracy.h"
 #include "promql/lower.h"
 #include "promql/parser.h"
 #include "promql/printer.h"
@@ -17,7 +18,7 @@ Result<promql::Expr> parse_leniently(const std::string& text) { return promql::p
 
 Declarations::Declarations(planner::Workload declared) : workload_(std::move(declared)) {
   for (std::size_t index = 0; index < workload_.queries.size(); ++index) {
-    const planner::WorkloadQuery& query = workload_.queries[index];
+    planner::WorkloadQuery& query = workload_.queries[index];
     const auto refuse = [&](std::string_view cause) {
       fail(ErrorCode::InvalidArgument, fmt::format("line {}: query '{}': {}", query.line, query.name, cause));
     };
@@ -26,8 +27,11 @@ Declarations::Declarations(planner::Workload declared) : workload_(std::move(dec
     // A query that precis cannot evaluate is still valid, and is forwarded.
     if (!expr && expr.error().code == ErrorCode::Unsupported && !query.pin.any()) continue;
     if (!expr) refuse(expr.error().message);
-    const Result<void> fits =
-        planner::check_pin({.demands = promql::lower(*expr, query.range, query.step, {}), .pin = query.pin});
+    const auto stated = promql::accuracy_in_comment(query.text);
+    if (!stated) refuse(stated.error().message);
+    query.accuracy = stated->value_or(query.accuracy);
+    const Result<void> fits = planner::check_pin(
+        {.demands = promql::lower(*expr, query.range, query.step, query.accuracy, {}).demands, .pin = query.pin});
     if (!fits) refuse(fits.error().message);
     by_expression_.emplace(promql::print(*expr), index);
   }

@@ -8,6 +8,7 @@
 #include "metrics/kept_steps.h"
 #include "metrics/panes.h"
 #include "metrics/reply.h"
+#include "promql/estimate.h"
 #include "promql/number_format.h"
 
 namespace precis::metrics {
@@ -21,6 +22,15 @@ using promql::Order;
 
 // Each retry loads samples that eviction had dropped. Past this many, eviction is winning.
 constexpr int kLoadsAllowed = 32;
+
+// Grafana shows warnings, and no headers.
+std::string approximation_warning(const Route& route) {
+  if (!route.guarantee) return "";
+  const bool ranks = std::ranges::any_of(
+      route.sketches, [](const auto& entry) { return entry.second.family == summary::SketchFamily::CountMinHeap; });
+  return "precis: this answer is approximate: " + describe(*route.guarantee) +
+         (ranks ? "; no series that is left out exceeds a returned one by more than that error" : "");
+}
 
 // One attempt, during which no feed changes.
 class Run final : public promql::Source {
@@ -36,7 +46,8 @@ class Run final : public promql::Source {
                         .is_range = job.route.times.is_range(),
                         .order = order,
                         .in_pieces = in_pieces_,
-                        .cancellation = job.cancellation}) {
+                        .cancellation = job.cancellation,
+                        .sketches = job.route.sketches}) {
     // In one order, so that no two runs can each wait for the other's feed.
     std::map<FeedId, const Feed*> feeds;
     for (const Binding& binding : job.route.bindings) feeds[binding.feed->id()] = binding.feed.get();
@@ -46,16 +57,17 @@ class Run final : public promql::Source {
   Answer answer(http::Encoding encoding) {
     http::BodyWriter body(encoding);
     const std::vector<promql::Note> notes = job_.route.times.is_range() ? write_range(body) : write_instant(body);
-    close_reply(body, notes, job_.query.expr, job_.query.text);
+    close_reply(body, notes, job_.query.expr, job_.query.text, approximation_warning(job_.route));
     if (job_.route.times.is_range()) {
       const std::int64_t built = job_.query.selectors.empty() ? grid_.numbers().size() : built_steps_.size();
       pieces_.built += built;
       pieces_.reused += grid_.numbers().size() - built;
     }
-    return {std::move(body).finish(), pieces_, job_.query.profile->cors_headers};
+    return {std::move(body).finish(), pieces_, job_.query.profile->cors_headers, job_.route.guarantee};
   }
 
   void prepare(http::Encoding encoding) {
+    expects_these_times_ = !job_.route.times.is_range() && !job_.route.plan.uses(Materialization::Ingestion);
     const Expr& root = job_.query.expr;
     if (keeps(root)) {
       with_kept_root([&](KeptSteps& kept) { kept.prepare(grid_, encoding); });
@@ -89,16 +101,20 @@ class Run final : public promql::Source {
     // Over many steps, sliding through the raw samples is cheaper than two edges and some merges for each.
     const auto steps = static_cast<double>(call.windows.grid.count);
     const planner::Pin& pin = job_.route.demands.pin;
-    if (!pin.pane && !pin.family &&
+    if (!pin.pane && !pin.family && !pin.sketch &&
         planner::compute_cost(demand, steps, choice.paning) > planner::compute_cost(demand, steps)) {
       return std::nullopt;
     }
     note_work();
     const std::shared_ptr<Feed>& feed = job_.route.bindings[index].feed;
     const auto create = [&]() -> std::shared_ptr<Derived> { return Panes::create(*choice.paning, job_.meters); };
-    const std::string key = fmt::format("{} {}", summary::name_of(choice.paning->family), choice.paning->width);
+    const std::string key = fmt::format("{} {} {}", choice.paning->name(), choice.paning->width,
+                                        choice.sketch ? choice.sketch->shape.width : 0);
+    if (choice.sketch) promql::require_sized_for(*choice.sketch, feed->table().order().size());
     const auto& panes = in_use_.emplace_back(
         choice.materialization == Materialization::Query ? create() : job_.tenant.derived(key, {&feed, 1}, create));
+    if (expects_these_times_ && call.windows.grid.count == 1)
+      static_cast<Panes&>(*panes).expect(*feed, call.windows.first);
     return static_cast<Panes&>(*panes).evaluate(*feed, slots_of(selector, call.windows.span()), call, pieces_);
   }
 
@@ -153,8 +169,13 @@ class Run final : public promql::Source {
       feeds.push_back(binding_of(*std::exchange(input.selector, nullptr)).feed);
       dependencies.push_back({feeds.back()->id(), input});
     }
-    const std::string key = fmt::format("{} {} {} {} {}", job_.query.kept_keys[expr.id], grid.step, grid.phase(),
-                                        std::to_underlying(order_), job_.sighting.profile_epoch);
+    std::string key = fmt::format("{} {} {} {} {}", job_.query.kept_keys[expr.id], grid.step, grid.phase(),
+                                  std::to_underlying(order_), job_.sighting.profile_epoch);
+    // Estimates are never mistaken for exact steps, or for those of another sketch.
+    for (const auto& [node, sketch] : job_.route.sketches) {
+      if (expr.find([&](const Expr& below) { return below.id == node; }) == nullptr) continue;
+      key += fmt::format(" {}:{}:{}:{}", node - expr.id, name_of(sketch.family), sketch.shape.width, sketch.shape.rows);
+    }
     return static_cast<KeptSteps&>(
         *in_use_.emplace_back(job_.tenant.derived(key, feeds, [&]() -> std::shared_ptr<Derived> {
           return std::make_shared<KeptSteps>(grid, std::move(dependencies), job_.settings.memory_limit / 4,
@@ -223,6 +244,7 @@ class Run final : public promql::Source {
 
   Grid computing_ = grid_;  // The steps of the request that are being computed.
   bool counting_subquery_ = false;
+  bool expects_these_times_ = false;  // It runs just ahead of a periodic instant query.
   IntervalSet built_steps_;
   Pieces pieces_;
 };
@@ -260,7 +282,8 @@ Answer Evaluation::answer(http::Encoding encoding) const {
   const auto write = [&](Run& run) { return run.answer(encoding); };
   const Order first = order;
   Result<Answer> answer = attempt([&] { return run_with_samples(*this, first, write); });
-  if (answer || answer.error().code != ErrorCode::Undecided || first == Order::Upstreams || !may_merge(query)) {
+  if (answer || answer.error().code != ErrorCode::Undecided || first == Order::Upstreams || route.guarantee ||
+      !may_merge(query)) {
     return value_or_fail(std::move(answer));
   }
   // Last bits that merging left open are settled by adding the samples up in the upstream's order. The step at fault

@@ -4,14 +4,19 @@
 #include <map>
 #include <mutex>
 #include <numeric>
+#include <ranges>
 
 #include "base/parallel.h"
+#include "promql/aggregate.h"
+#include "summary/dd_sketch.h"
+#include "summary/kll.h"
 
 namespace precis::metrics {
 namespace {
 
 using planner::kPaneFanOut;
 
+constexpr Millis kExpectedWithin = 2 * kSecond;
 constexpr auto kReachPeriod = std::chrono::minutes(15);
 
 // A pane that covers `size` of the finest ones, a power of the fan-out, from number `first`, a multiple of it.
@@ -44,32 +49,40 @@ Samples live_samples(const SeriesData& data, Interval span) {
   return samples;
 }
 
+// A quantile sketch of the samples' values.
+template <summary::Sketch S>
+struct SketchOfValues {
+  using Input = Sample;
+
+  void add(Samples batch) {
+    if (batch.empty()) return;
+    if constexpr (requires { sketch.reseed(0); }) sketch.reseed(static_cast<std::uint64_t>(batch.front().time));
+    thread_local std::vector<double> values;
+    values.assign_range(batch | std::views::transform(&Sample::value));
+    sketch.add(values);
+  }
+  void merge(const SketchOfValues& later) { sketch.merge(later.sketch); }
+  std::size_t count() const { return sketch.count(); }
+  std::size_t bytes() const { return sketch.bytes(); }
+
+  friend promql::Value read_out(const promql::WindowCall& call, std::size_t step, const SketchOfValues& state) {
+    const double rank = call.parameters[0][step];
+    return {promql::is_valid_rank(rank) ? state.sketch.quantile(rank)
+                                        : promql::quantile_out_of_range(rank, *call.dialect)};
+  }
+
+  S sketch;
+};
+
 template <summary::Summary State>
 class PanesOf final : public Panes {
  public:
-  PanesOf(Millis width, Meters& meters) : Panes(meters, Holding::Panes), width_(width) {}
+  PanesOf(Millis width, State empty, Meters& meters)
+      : Panes(meters, Holding::Panes), width_(width), empty_(std::move(empty)) {}
 
   promql::Rows evaluate(Feed& feed, std::vector<Slot> slots, const promql::WindowCall& call, Pieces& pieces) override {
     const std::scoped_lock lock(mutex_);
-    IntervalSet used;
-    std::vector<Window> windows(call.windows.grid.count);
-    for (std::size_t step = 0; step < windows.size(); ++step) {
-      const Interval span = call.windows.at(step);
-      const Interval inner = panes_within(span);
-      windows[step].before = inner.empty() ? span : Interval{span.from, times_of(inner).from - 1};
-      windows[step].after = inner.empty() ? Interval{} : Interval{times_of(inner).to + 1, span.to};
-      feed.require(windows[step].before);
-      feed.require(windows[step].after);
-      used.add(inner);
-    }
-    drop_unreached(used);
-    const std::int64_t built = build_finest(feed, used);
-    pieces.built += built;
-    pieces.reused += used.size() - built;
-    for (std::size_t step = 0; step < windows.size(); ++step) {
-      for (const PaneKey key : cover(panes_within(call.windows.at(step))))
-        windows[step].panes.push_back(&ready(key, feed));
-    }
+    std::vector<Window> windows = assemble(feed, call.windows, pieces);
     if (std::exchange(resized_, false)) measure();
 
     const double edge_samples = feed.volume().samples_in(static_cast<double>(width_));
@@ -77,20 +90,40 @@ class PanesOf final : public Panes {
                       .slack = promql::Slack::Possible,
                       .nanoseconds_each = static_cast<double>(windows.size()) * (300 + (5 * edge_samples))};
     for (const Slot slot : slots) rows.labels.push_back(&feed.table()[slot].labels);
-    rows.fill = [&table = feed.table(), in_use = rows_in_use_, slots = std::move(slots), windows = std::move(windows),
-                 call](std::size_t index, promql::Row row) {
+    rows.fill = [&table = feed.table(), in_use = rows_in_use_, empty = empty_, slots = std::move(slots),
+                 windows = std::move(windows), call](std::size_t index, promql::Row row) {
       for (std::size_t step = 0; step < windows.size(); ++step) {
         table.prefetch(slots, index, windows[step].before);
         table.prefetch(slots, index, windows[step].after);
-        const State state = windows[step].summarize(slots[index], table[slots[index]].data);
-        if (state.count() != 0) row.set(step, promql::read_out(call, step, state));
+        const State state = windows[step].summarize(empty, slots[index], table[slots[index]].data);
+        if (state.count() != 0) row.set(step, read_out(call, step, state));
       }
     };
     return rows;
   }
 
+  void expect(Feed& feed, Interval window) override {
+    const std::scoped_lock lock(mutex_);
+    const Interval span{window.from + kExpectedWithin, window.to - kExpectedWithin};
+    if (span.size() < 2 * width_ || rows_in_use_.use_count() != 1) return;
+    core_ = {};
+    Pieces uncounted;
+    const Window whole = assemble(feed, {.grid = {}, .first = span, .advance = 0}, uncounted).front();
+    Column column;
+    column.stale.resize(feed.table().slot_count());
+    std::ranges::iota(column.stale, 0);
+    repair(column, feed,
+           [&](Slot slot, State& state) { state = whole.summarize(empty_, slot, feed.table()[slot].data); });
+    core_ = {span, std::move(column)};
+    measure();
+  }
+
   void invalidate(const Change& change) override {
     const std::scoped_lock lock(mutex_);
+    if (core_.span.overlaps(change.times)) {
+      core_ = {};
+      resized_ = true;
+    }
     std::erase_if(columns_, [&](auto& entry) {
       auto& [key, column] = entry;
       const Interval times = times_of(key.finest());
@@ -112,13 +145,17 @@ class PanesOf final : public Panes {
     std::size_t bytes = 0;
   };
 
+  struct Core {
+    Interval span;
+    Column column;
+  };
+
   struct Window {
     Interval before;
     std::vector<const Column*> panes;
     Interval after;
 
-    State summarize(Slot slot, const SeriesData& data) const {
-      State state;
+    State summarize(State state, Slot slot, const SeriesData& data) const {
       state.add(live_samples(data, before));
       for (const Column* pane : panes) {
         if (slot < pane->states.size()) state.merge(pane->states[slot]);
@@ -131,6 +168,39 @@ class PanesOf final : public Panes {
   Interval times_of(Interval finest) const { return {(finest.from * width_) + 1, (finest.to + 1) * width_}; }
   Interval panes_within(Interval span) const {
     return {ceil_div(span.from - 1, width_), floor_div(span.to, width_) - 1};
+  }
+
+  // Splits each window into panes that are ready and two edges of raw samples.
+  std::vector<Window> assemble(Feed& feed, const promql::Windows& spans, Pieces& pieces) {
+    const auto uses_core = [&](Interval span) {
+      return !core_.span.empty() && span.contains(core_.span) && span.size() - core_.span.size() < width_;
+    };
+    IntervalSet used;
+    std::vector<Window> windows(spans.grid.count);
+    for (std::size_t step = 0; step < windows.size(); ++step) {
+      const Interval span = spans.at(step);
+      const Interval panes = panes_within(span);
+      const Interval inner = uses_core(span) ? core_.span : (panes.empty() ? Interval{} : times_of(panes));
+      windows[step].before = inner.empty() ? span : Interval{span.from, inner.from - 1};
+      windows[step].after = inner.empty() ? Interval{} : Interval{inner.to + 1, span.to};
+      feed.require(windows[step].before);
+      feed.require(windows[step].after);
+      if (uses_core(span)) {
+        windows[step].panes.push_back(&core_.column);
+        pieces.reused += panes.size();
+      } else {
+        used.add(panes);
+      }
+    }
+    drop_unreached(used);
+    const std::int64_t built = build_finest(feed, used);
+    pieces.built += built;
+    pieces.reused += used.size() - built;
+    for (std::size_t step = 0; step < windows.size(); ++step) {
+      if (uses_core(spans.at(step))) continue;
+      for (const PaneKey key : cover(panes_within(spans.at(step)))) windows[step].panes.push_back(&ready(key, feed));
+    }
+    return windows;
   }
 
   // Windows move on, and kept steps stand in for the panes behind them. A pane goes once no window has reached it
@@ -171,7 +241,7 @@ class PanesOf final : public Panes {
     const SeriesTable& table = feed.table();
     promql::Claim::check(static_cast<std::size_t>(run.size()), sizeof(Column) + (table.slot_count() * sizeof(State)));
     std::vector<Column> built(static_cast<std::size_t>(run.size()));
-    for (Column& column : built) column.states.resize(table.slot_count());
+    for (Column& column : built) column.states.resize(table.slot_count(), empty_);
     const double samples = feed.volume().samples_in(static_cast<double>(times_of(run).size()));
     parallel_for(table.slot_count(), 100 + (5 * samples), [&](std::size_t slot) {
       for (Samples rest = live_samples(table[static_cast<Slot>(slot)].data, times_of(run)); !rest.empty();) {
@@ -209,9 +279,9 @@ class PanesOf final : public Panes {
     if (!std::ranges::is_sorted(stale)) std::ranges::sort(stale);
     stale.erase(std::ranges::unique(stale).begin(), stale.end());
     column.states.reserve(feed.table().slot_count());
-    column.states.resize(feed.table().slot_count());
+    column.states.resize(feed.table().slot_count(), empty_);
     parallel_for(stale.size(), 50,
-                 [&](std::size_t index) { summarize(stale[index], column.states[stale[index]] = {}); });
+                 [&](std::size_t index) { summarize(stale[index], column.states[stale[index]] = State(empty_)); });
     stale = std::vector<Slot>();
     count_bytes(column);
   }
@@ -223,16 +293,18 @@ class PanesOf final : public Panes {
   }
 
   void measure() {
-    std::size_t bytes = sizeof *this;
+    std::size_t bytes = sizeof *this + core_.column.bytes;
     for (const auto& [key, column] : columns_) bytes += column.bytes;
     memory.set(bytes);
   }
 
   const Millis width_;
+  const State empty_;
   // Columns change only while they are stale, and go stale only under the feed's exclusive lock. So a column that is
   // ready can be read without this mutex.
   std::mutex mutex_;
   std::map<PaneKey, Column> columns_;
+  Core core_;
   bool resized_ = false;
   // Rows hold a copy while they point into the columns.
   std::shared_ptr<const bool> rows_in_use_ = std::make_shared<const bool>();
@@ -244,9 +316,13 @@ class PanesOf final : public Panes {
 }  // namespace
 
 std::shared_ptr<Panes> Panes::create(planner::Paning paning, Meters& meters) {
-  return summary::with_state_type(paning.family, [&]<class State>(std::type_identity<State>) -> std::shared_ptr<Panes> {
-    return std::make_shared<PanesOf<State>>(paning.width, meters);
-  });
+  const auto of = [&]<class State>(State empty) -> std::shared_ptr<Panes> {
+    return std::make_shared<PanesOf<State>>(paning.width, std::move(empty), meters);
+  };
+  if (paning.sketch && paning.sketch->family == summary::SketchFamily::Kll)
+    return of(SketchOfValues<summary::Kll>{summary::Kll(paning.sketch->shape)});
+  if (paning.sketch) return of(SketchOfValues<summary::DDSketch>{summary::DDSketch(paning.sketch->shape)});
+  return summary::with_state_type(paning.family, [&]<class State>(std::type_identity<State>) { return of(State{}); });
 }
 
 }  // namespace precis::metrics

@@ -21,6 +21,10 @@ class Panes : public Derived {
   virtual promql::Rows evaluate(Feed& feed, std::vector<Slot> slots, const promql::WindowCall& call,
                                 Pieces& pieces) = 0;
 
+  // For a window that a request is expected to come close to: summarises all of it but the
+  // last seconds at each end, so that the request has nothing to merge.
+  virtual void expect(Feed& feed, Interval window) = 0;
+
  protected:
   using Derived::Derived;
 };

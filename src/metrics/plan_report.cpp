@@ -15,10 +15,23 @@ json::value duration_or_null(std::optional<Millis> span) {
   return span > 0 ? json::value(format_duration(*span)) : json::value();
 }
 
+std::string_view family_of(const planner::Demand& demand, const planner::Candidate& choice) {
+  if (choice.sketch) return name_of(choice.sketch->family);
+  if (choice.paning) return choice.paning->name();
+  return demand.step != 0 ? "KeptSteps" : "RawSamples";
+}
+
+json::object parameters_of(const planner::Candidate& choice) {
+  if (!choice.sketch) return {};
+  const auto [family, shape, series] = *choice.sketch;
+  if (family == summary::SketchFamily::Kll || family == summary::SketchFamily::Kmv) return {{"k", shape.width}};
+  return {{"width", shape.width}, {"rows", shape.rows}};
+}
+
 json::object describe(const std::string& id, const planner::Demand& demand, const planner::Candidate& choice) {
   return {{"id", id},
-          {"family",
-           choice.paning ? summary::name_of(choice.paning->family) : (demand.step != 0 ? "KeptSteps" : "RawSamples")},
+          {"family", family_of(demand, choice)},
+          {"parameters", parameters_of(choice)},
           {"source", demand.source},
           {"filter", json::array(demand.filter.begin(), demand.filter.end())},
           {"series", demand.volume.series},
@@ -43,6 +56,7 @@ std::string report_plan(Tenant& tenant) {
     const bool served = state.plan.served && state.failures == 0;
     json::array ids;
     for (std::size_t index = 0; served && index < state.plan.choices.size(); ++index) {
+      if (!state.demands.demands[index].reads_source() && !state.plan.choices[index].sketch) continue;
       const std::string id = fmt::format("s{}", summaries.size() + 1);
       summaries.push_back(describe(id, state.demands.demands[index], state.plan.choices[index]));
       memory += state.plan.choices[index].memory_bytes;

@@ -58,6 +58,7 @@ void Prefetcher::start_declared(const Cancellation& cancellation) {
     if (!query || (*query)->is_ingesting.exchange(true)) continue;
     (*query)->with_state([&](State& state) {
       state.times = request.times;
+      state.accuracy = declared.accuracy;
       state.rhythm.arrive(Clock::now(), end);
     });
     ingest({tenant, *query}, Clock::now());
@@ -72,19 +73,24 @@ std::optional<Instant> Prefetcher::run_ahead(const Subject& subject, Instant due
   const std::shared_ptr<TrackedQuery> query = subject.query.lock();
   if (!tenant || !query) return std::nullopt;
   const Instant began = Clock::now();
-  const auto [times, encoding, failing] = query->with_state(
-      [&](const State& state) { return std::tuple(expected_times(state, due), state.encoding, state.failures > 0); });
+  const auto [times, accuracy, encoding, failing] = query->with_state([&](const State& state) {
+    return std::tuple(expected_times(state, due), state.accuracy, state.encoding, state.failures > 0);
+  });
   if (failing) return std::nullopt;
 
   const absl::Cleanup evict = [this] { runner_.store.enforce_limit(); };
   const Cancellation limited = cancellation.within(kRunLimit);
-  Route route = runner_.route(*tenant, *query, times, not_before);
+  Route route = runner_.route(*tenant, *query, times, accuracy, not_before);
   if (!route.beats_forwarding && !route.plan.served) return std::nullopt;
   ++runner_.meters.background_runs;
   const auto [sighting, as_of] = runner_.refresh(*tenant, *query, route, not_before, limited);
   if (sighting->profile != query->compiled->profile) return std::nullopt;
-  // An instant is never asked twice, so only the panes and subquery steps under it could be ready sooner.
-  if (times.is_range() || route.plan.uses(Materialization::Ingestion)) {
+  // State that is pinned to be built at query time waits for the query.
+  const auto pinned = route.demands.pin.materialization;
+  const bool may_build = pinned.value_or(Materialization::Ingestion) == Materialization::Ingestion &&
+                         !route.plan.uses(Materialization::Query);
+  // Preparing an instant is work on top of answering it, which pays only while nobody waits.
+  if (may_build && (times.is_range() || due > began)) {
     runner_.evaluation(*tenant, *query, route, *sighting, limited).prepare(encoding);
   }
   if (route.needs_read()) query->with_state([&](State& state) { state.run_time = Clock::now() - began; });

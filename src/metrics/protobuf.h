@@ -4,15 +4,10 @@
 #include <string>
 #include <string_view>
 
-#include "base/error.h"
+#include "base/varint.h"
 
 // The little of protobuf that remote read uses, read in place with no allocation.
 namespace precis::metrics::protobuf {
-
-inline void put_varint(std::string& out, std::uint64_t value) {
-  for (; value > 0x7F; value >>= 7) out += static_cast<char>(value | 0x80);
-  out += static_cast<char>(value);
-}
 
 inline void put_number(std::string& out, unsigned field, std::int64_t value) {
   put_varint(out, field << 3);
@@ -26,19 +21,6 @@ inline void put_bytes(std::string& out, unsigned field, std::string_view bytes) 
 }
 
 [[noreturn]] inline void malformed() { fail(ErrorCode::Corrupt, "a remote read holds a malformed message"); }
-
-inline std::uint64_t take_varint(std::string_view& in) {
-  std::uint64_t value = 0;
-  for (std::size_t index = 0; index < 10 && index < in.size(); ++index) {
-    const auto byte = static_cast<std::uint8_t>(in[index]);
-    value |= std::uint64_t{byte & 0x7FU} << (7 * index);
-    if (byte < 0x80) {
-      in.remove_prefix(index + 1);
-      return value;
-    }
-  }
-  malformed();
-}
 
 struct Field {
   std::uint64_t number = 0;

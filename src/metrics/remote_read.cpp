@@ -107,7 +107,7 @@ class FrameReader {
     constexpr std::size_t kLongestHead = 14;
     if (stream.size() < kLongestHead) return false;
     std::string_view frame = stream;
-    const std::uint64_t length = protobuf::take_varint(frame);
+    const std::uint64_t length = take_varint(frame);
     if (length > kFrameBytesLimit) fail(ErrorCode::Corrupt, "a frame of a remote read is too long");
     std::uint32_t checksum = 0;
     if (frame.size() < sizeof checksum + length) return false;

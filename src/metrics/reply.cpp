@@ -129,7 +129,7 @@ void write_text(http::BodyWriter& body, Time time, std::string_view text) {
 }
 
 void close_reply(http::BodyWriter& body, const std::vector<promql::Note>& notes, const promql::Expr& expr,
-                 std::string_view query) {
+                 std::string_view query, std::string_view own_warning) {
   using Kind = promql::NoteStyle::Kind;
   body.append("}");
   for (const auto& [kind, key] : {std::pair(Kind::Warning, "warnings"), std::pair(Kind::Info, "infos")}) {
@@ -145,6 +145,7 @@ void close_reply(http::BodyWriter& body, const std::vector<promql::Note>& notes,
       const promql::Expr* place = expr.find([&](const promql::Expr& candidate) { return candidate.id == node; });
       texts.push_back(json_string(fmt::format("{} ({})", text, promql::locate(query, place->position))));
     }
+    if (kind == Kind::Warning && !own_warning.empty()) texts.push_back(json_string(own_warning));
     if (!texts.empty()) body.append(fmt::format(R"(,"{}":[{}])", key, fmt::join(texts, ",")));
   }
   body.append("}");

@@ -25,9 +25,9 @@ void write_matrix(http::BodyWriter& body, const promql::Matrix& matrix, const pr
 void write_matrix(http::BodyWriter& body, const std::vector<promql::Series>& matrix);
 void write_vector(http::BodyWriter& body, const promql::Matrix& vector, Time time);
 void write_text(http::BodyWriter& body, Time time, std::string_view text);
-// The notes point into `expr`, which was parsed from `query`.
+// The notes point into `expr`, which was parsed from `query`. precis's own warning may be empty.
 void close_reply(http::BodyWriter& body, const std::vector<promql::Note>& notes, const promql::Expr& expr,
-                 std::string_view query);
+                 std::string_view query, std::string_view own_warning);
 
 std::string json_string(std::string_view text);
 

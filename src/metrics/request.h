@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "http/body_writer.h"
 #include "promql/grid.h"
+#include "summary/accuracy.h"
 
 namespace precis::metrics {
 
@@ -27,6 +29,8 @@ struct QueryRequest {
   bool strict = false;    // Ignore the price.
   bool is_alert = false;  // Allow no staleness.
   http::Encoding encoding = http::Encoding::Identity;
+  // From its comment. Unset leaves it to the workload.
+  std::optional<summary::AccuracyTarget> accuracy{};
 };
 
 // How many panes or steps an answer found ready, and how many it had to make.
@@ -38,7 +42,8 @@ struct Pieces {
 struct Answer {
   std::string body;
   Pieces pieces;
-  http::Headers headers;  // Those that the upstream would have added.
+  http::Headers headers;                        // Those that the upstream would have added.
+  std::optional<summary::Guarantee> guarantee;  // Unset if it is exact.
 };
 
 }  // namespace precis::metrics

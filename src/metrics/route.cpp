@@ -28,13 +28,14 @@ std::shared_ptr<Feed> wider_feed(Tenant& tenant, const CompiledQuery::Selector& 
 
 }  // namespace
 
-Route::Route(Tenant& tenant, TrackedQuery& query, Times request_times, Instant not_before,
-             const planner::Workload& workload, const Settings& settings)
+Route::Route(Tenant& tenant, TrackedQuery& query, Times request_times, const summary::AccuracyTarget& accuracy,
+             Instant not_before, const planner::Workload& workload, const Settings& settings)
     : times(request_times) {
   const CompiledQuery& compiled = *query.compiled;
   const promql::Dialect& dialect = compiled.profile->dialect;
   const std::optional<Millis> every = query.every();
-  demands.demands = promql::lower(compiled.expr, times.end - times.start, times.step, dialect);
+  promql::Lowered lowered = promql::lower(compiled.expr, times.end - times.start, times.step, accuracy, dialect);
+  demands.demands = std::move(lowered.demands);
   demands.every = every.value_or(kAssumedEvery);
   if (query.declared != nullptr) {
     demands.pin = query.declared->pin;
@@ -65,9 +66,21 @@ Route::Route(Tenant& tenant, TrackedQuery& query, Times request_times, Instant n
     raw_cost += planner::raw_engine_cost(demand);
   }
 
+  double series = 0;
+  for (planner::Demand& demand : demands.demands) {
+    if (demand.reads_source()) {
+      series += demand.volume.series;
+    } else {
+      demand.volume.series = std::max(series, 1.0);
+    }
+  }
   plan = planner::plan(demands, {.max_staleness = settings.max_staleness,
                                  .memory_limit = static_cast<double>(settings.memory_limit),
                                  .query_time_results_retained = workload.query_time_results_retained});
+  for (std::size_t index = 0; index < plan.choices.size(); ++index) {
+    if (const auto& sketch = plan.choices[index].sketch) sketches.emplace(lowered.nodes[index]->id, *sketch);
+  }
+  guarantee = plan.guarantee(accuracy);
   beats_forwarding = cost_now < raw_cost || (plan.served && (every || query.declared != nullptr));
   query.with_state([&](TrackedQuery::State& state) {
     state.routed_at = Clock::now();

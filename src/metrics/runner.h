@@ -20,8 +20,9 @@ class Runner {
   // Waits for the upstream only if its dialect is not known yet.
   std::shared_ptr<TrackedQuery> track(Tenant& tenant, const QueryRequest& request, const Cancellation& cancellation);
 
-  Route route(Tenant& tenant, TrackedQuery& query, Times times, Instant not_before) const {
-    return {tenant, query, times, not_before, declarations.workload(), settings};
+  Route route(Tenant& tenant, TrackedQuery& query, Times times, const summary::AccuracyTarget& accuracy,
+              Instant not_before) const {
+    return {tenant, query, times, accuracy, not_before, declarations.workload(), settings};
   }
 
   struct Refreshed {

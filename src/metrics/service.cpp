@@ -52,17 +52,22 @@ Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const Query
         Error{ErrorCode::Unsupported, "too many new identities: does a header differ in every request?"});
   }
   const std::shared_ptr<TrackedQuery> query = runner_->track(*tenant, request, cancellation);
+  // An alert is approximate only if its own text asks for that.
+  const bool follows_workload = query->declared != nullptr && !request.is_alert;
+  const auto accuracy =
+      request.accuracy.value_or(follows_workload ? query->declared->accuracy : summary::AccuracyTarget::exact());
   query->used_at = arrived;
   tenant->note_arrival(query);
   const Result<bool> is_new_arrival = query->with_state([&](State& state) -> Result<bool> {
     if (!request.strict && arrived < state.paused_until) return std::unexpected(state.failure);
     state.times = request.times;
+    state.accuracy = accuracy;
     state.encoding = request.encoding;
     return state.rhythm.arrive(arrived, request.times.end);
   });
   if (!is_new_arrival) return std::unexpected(is_new_arrival.error());
 
-  Route route = runner_->route(*tenant, *query, request.times, not_before);
+  Route route = runner_->route(*tenant, *query, request.times, accuracy, not_before);
   if (!request.strict && !route.beats_forwarding) {
     return std::unexpected(
         Error{ErrorCode::Unsupported, "the upstream answers this for less than reading its samples costs"});
@@ -78,6 +83,13 @@ Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const Query
       return runner_->evaluation(*tenant, *query, route, *data.sighting, cancellation).answer(request.encoding);
     });
   });
+  // Where the data breaks a sketch's bound, the exact answer still meets the target.
+  if (!answer && refreshed && route.guarantee &&
+      (answer.error().code == ErrorCode::Undecided || answer.error().code == ErrorCode::Unsupported)) {
+    QueryRequest exact = request;
+    exact.accuracy = summary::AccuracyTarget::exact();
+    return serve(tenant, exact, arrived, cancellation);
+  }
   query->with_state([&](State& state) {
     if (!answer) return note_failure(state, answer.error());
     state.failures = 0;

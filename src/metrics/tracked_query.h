@@ -32,6 +32,7 @@ class TrackedQuery {
   struct State {
     Rhythm rhythm;
     Times times;
+    summary::AccuracyTarget accuracy;
     http::Encoding encoding = http::Encoding::Identity;
     // The query that came right after this one last time: the next panel of a dashboard.
     std::weak_ptr<TrackedQuery> successor;

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/error.h"
-#include "metrics/protobuf.h"
+#include "base/varint.h"
 
 namespace precis::metrics {
 namespace {
@@ -133,14 +133,14 @@ XorChunk XorChunk::encode(Samples samples) {
   BitWriter bits(out);
   bits.write(samples.size(), 16);
   const Time first = samples.front().time;
-  protobuf::put_varint(out, (static_cast<std::uint64_t>(first) << 1) ^ static_cast<std::uint64_t>(first >> 63));
+  put_varint(out, (static_cast<std::uint64_t>(first) << 1) ^ static_cast<std::uint64_t>(first >> 63));
   bits.write(bits_of(0), 64);
   BitWindow window;
   Millis gap = 0;
   for (std::size_t index = 1; index < samples.size(); ++index) {
     const Millis previous_gap = std::exchange(gap, samples[index].time - samples[index - 1].time);
     if (index == 1) {
-      protobuf::put_varint(out, static_cast<std::uint64_t>(gap));
+      put_varint(out, static_cast<std::uint64_t>(gap));
     } else {
       write_time_change(bits, gap - previous_gap);
     }
@@ -152,13 +152,13 @@ XorChunk XorChunk::encode(Samples samples) {
 
 void XorChunk::decode(Interval span, std::vector<Sample>& out) const {
   std::string_view head = encoded().substr(2);
-  const std::uint64_t zigzag = protobuf::take_varint(head);
+  const std::uint64_t zigzag = take_varint(head);
   // Unsigned, so that garbage wraps around instead of overflowing.
   std::uint64_t time = (zigzag >> 1) ^ -(zigzag & 1);
   if (head.size() < 8 || static_cast<Time>(time) != times_.from) corrupt();
   std::uint64_t value = BitReader(data_.get(), (size_ - head.size()) * 8).read(64);
   head.remove_prefix(8);
-  std::uint64_t gap = count_ > 1 ? protobuf::take_varint(head) : 0;
+  std::uint64_t gap = count_ > 1 ? take_varint(head) : 0;
 
   const std::size_t before = out.size();
   out.resize(before + count_);

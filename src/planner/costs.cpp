@@ -28,6 +28,9 @@ constexpr double kSortedSample = 15;
 constexpr double kStep = 15;
 constexpr double kMerge = 5;
 constexpr double kSortedRun = 300;
+constexpr double kBucketedSample = 7;
+constexpr double kMergedKeyByte = 0.5;
+constexpr double kMergedCountByte = 0.05;
 
 constexpr double kRawSampleBytes = 3;
 constexpr double kKeptPointBytes = 55;
@@ -36,6 +39,22 @@ constexpr double kHeldByte = 0.05;
 
 double real(Millis span) { return static_cast<double>(span); }
 double sample_cost(std::optional<Family> family) { return family == Family::SortedValues ? kSortedSample : kSample; }
+
+double sample_cost(const Paning& paning) {
+  return paning.sketch && paning.sketch->family == summary::SketchFamily::DDSketch ? kBucketedSample
+                                                                                   : sample_cost(paning.family);
+}
+
+double bytes_of_state(Volume volume, const Paning& paning) {
+  const double samples = volume.samples_in(real(paning.width));
+  return paning.sketch ? sketch_bytes(*paning.sketch, samples) : summary::state_bytes(paning.family, samples);
+}
+
+double merge_cost(Volume volume, const Paning& paning) {
+  if (!paning.sketch) return kMerge;
+  const bool sorts = paning.sketch->family == summary::SketchFamily::Kll;
+  return kSortedRun + (bytes_of_state(volume, paning) * (sorts ? kMergedKeyByte : kMergedCountByte));
+}
 
 double samples_under(const Demand& demand, double steps) {
   return demand.volume.samples_in(real(demand.window) + (std::max(steps - 1, 0.0) * real(demand.step)));
@@ -48,6 +67,7 @@ double levels(const Demand& demand, Paning paning) {
 }  // namespace
 
 double raw_engine_cost(const Demand& demand) {
+  if (!demand.reads_source()) return kUpstreamStep * demand.volume.series * demand.steps();
   const auto family = summary::exact_family(demand.intent);
   const double visit = family == Family::SortedValues ? kUpstreamSortedSample : kUpstreamWindowSample;
   const double each_step = kUpstreamStep + (visit * demand.volume.samples_in(real(demand.window)));
@@ -72,20 +92,24 @@ double compute_cost(const Demand& demand, double steps, std::optional<Paning> pa
     const double each_series = (sample_cost(family) * samples_under(demand, steps)) + (kStep * steps);
     return demand.volume.series * ((kSeries * std::min(steps, 1.0)) + each_series);
   }
-  const double edges = sample_cost(family) * demand.volume.samples_in(real(paning->width));
-  const double merges = family == Family::SortedValues ? kSortedRun * real(demand.window) / real(paning->width)
-                                                       : kMerge * real(kPaneFanOut - 1) * levels(demand, *paning);
+  const double edges = sample_cost(*paning) * demand.volume.samples_in(real(paning->width));
+  const bool in_runs = family == Family::SortedValues && !paning->sketch;
+  const double merges = in_runs ? kSortedRun * real(demand.window) / real(paning->width)
+                                : merge_cost(demand.volume, *paning) * real(kPaneFanOut - 1) * levels(demand, *paning);
   return demand.volume.series * steps * ((2 * kSeries) + kStep + edges + merges);
 }
 
+double aggregate_cost(const Demand& demand, double steps, bool sketched) {
+  return demand.volume.series * steps * (kStep + (sketched ? kSortedSample : 0));
+}
+
 double pane_build_cost(Volume volume, Paning paning, Millis span) {
-  return volume.series * sample_cost(paning.family) * volume.samples_in(real(span));
+  return volume.series * sample_cost(paning) * volume.samples_in(real(span));
 }
 
 double pane_bytes(const Demand& demand, Paning paning) {
   const double panes = real(demand.window) / real(paning.width) * real(kPaneFanOut) / real(kPaneFanOut - 1);
-  return demand.volume.series * panes *
-         summary::state_bytes(paning.family, demand.volume.samples_in(real(paning.width)));
+  return demand.volume.series * panes * bytes_of_state(demand.volume, paning);
 }
 
 double kept_step_bytes(const Demand& demand) {

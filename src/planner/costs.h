@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "planner/demand.h"
+#include "summary/sizing.h"
 
 // The one price function, in nanoseconds of CPU, the upstream's and precis's alike. The planner uses it to choose what
 // to keep, and each request to choose its route.
@@ -13,8 +14,9 @@ namespace precis::planner {
 struct Paning {
   summary::Family family;
   Millis width;
+  std::optional<summary::Sized> sketch{};  // In place of that family.
 
-  bool operator==(const Paning&) const = default;
+  std::string_view name() const { return sketch ? name_of(sketch->family) : name_of(family); }
 };
 
 // A pane of each level covers this many of the level below.
@@ -30,6 +32,8 @@ double tail_read_cost(Volume volume, Millis span, std::size_t stragglers);
 
 // Computing this many windows of a demand from samples at hand, or from panes at hand and the samples at the edges.
 double compute_cost(const Demand& demand, double steps, std::optional<Paning> paning = std::nullopt);
+// For a demand that reads no source. Its input has been computed already, so a sketch only adds to the work.
+double aggregate_cost(const Demand& demand, double steps, bool sketched);
 double pane_build_cost(Volume volume, Paning paning, Millis span);
 
 double pane_bytes(const Demand& demand, Paning paning);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/time.h"
+#include "summary/accuracy.h"
 #include "summary/family.h"
 
 namespace precis::planner {
@@ -24,10 +25,11 @@ inline std::string_view name_of(Materialization when) {
 // Whatever is set here overrides the planner.
 struct Pin {
   std::optional<summary::Family> family;
+  std::optional<summary::SketchFamily> sketch;
   std::optional<Millis> pane;
   std::optional<Materialization> materialization;
 
-  bool any() const { return family || pane || materialization; }
+  bool any() const { return family || sketch || pane || materialization; }
 };
 
 // How much data a source holds, as declared or measured.
@@ -50,6 +52,13 @@ struct Demand {
   Millis range = 0;
   Millis step = 0;
   Volume volume{};
+
+  // What its own read-outs may err by, and how many aggregates of the query share the failure probability.
+  summary::AccuracyTarget accuracy{};
+  double estimates_in_query = 1;
+  bool feeds_aggregate = false;
+  // With no window, it aggregates the results of other demands.
+  bool reads_source() const { return window != 0; }
 
   double steps() const { return step == 0 ? 1 : static_cast<double>(floor_div(range, step) + 1); }
 };

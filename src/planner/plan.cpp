@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <tuple>
 
 namespace precis::planner {
@@ -16,20 +17,67 @@ constexpr Millis kOnceIn = kHour;
 
 double per_second(double nanoseconds, Millis every) { return nanoseconds / 1e9 / seconds(std::max<Millis>(every, 1)); }
 
+// Rounded well up, so that a few new series neither break the bound nor change the shape.
+double next_magnitude(double count) { return std::pow(10, std::ceil(std::log10(count))); }
+
+// Every read-out may have to hold at once: for the whole result, or for one value that an aggregate makes of many.
+std::optional<summary::Sized> sized(summary::SketchFamily family, const Demand& demand) {
+  const bool whole = demand.accuracy.scope() == summary::AccuracyScope::WholeResult;
+  const bool by_series = whole || demand.feeds_aggregate;
+  const double series = by_series ? next_magnitude(std::max(2 * demand.volume.series, 10'000.0)) : summary::kInfinity;
+  const double values =
+      (by_series ? series : 1) * (whole ? next_magnitude(demand.steps()) : 1) * demand.estimates_in_query;
+  const Result<summary::Shape> shape =
+      size_for(family, demand.accuracy.accuracy_scope(summary::AccuracyScope::WholeResult), values);
+  return shape ? std::optional(summary::Sized{family, *shape, series}) : std::nullopt;
+}
+
+// The sketches that meet the demand's target, and nothing for its exact form, as far as the pin allows them.
+std::vector<std::optional<summary::Sized>> forms(const Pin& pin, const Demand& demand) {
+  std::vector<std::optional<summary::Sized>> found{std::nullopt};
+  if (demand.accuracy.is_exact() || pin.family) return found;
+  for (const summary::SketchFamily family : summary::bind(demand.intent).sketches) {
+    if (pin.sketch.value_or(family) != family) continue;
+    const auto sketch = sized(family, demand);
+    if (sketch && pin.sketch) return {sketch};
+    if (sketch) found.push_back(sketch);
+  }
+  return found;
+}
+
 bool pins_panes(const Pin& pin, const Demand& demand) {
   const auto family = summary::exact_family(demand.intent);
-  return family && (pin.family || pin.pane) && pin.family.value_or(*family) == *family &&
-         pin.pane.value_or(kPaneWidths.front()) <= demand.window;
+  const bool fits =
+      pin.sketch ? forms(pin, demand).front().has_value() : family && pin.family.value_or(*family) == *family;
+  return fits && (pin.family || pin.sketch || pin.pane) && pin.pane.value_or(kPaneWidths.front()) <= demand.window;
 }
 
 std::vector<std::optional<Paning>> panings(const Pin& pin, const Demand& demand) {
   const auto family = summary::exact_family(demand.intent);
   const bool pinned = pins_panes(pin, demand);
-  if (family && pinned && pin.pane) return {Paning{*family, *pin.pane}};
   std::vector<std::optional<Paning>> found;
   if (!pinned) found.emplace_back();
-  for (const Millis width : kPaneWidths) {
-    if (family && width * (pinned ? 1 : kPaneFanOut) <= demand.window) found.emplace_back(Paning{*family, width});
+  if (!family) return found;
+  const std::span<const Millis> widths =
+      pinned && pin.pane ? std::span(&*pin.pane, 1) : std::span<const Millis>(kPaneWidths);
+  for (const auto& sketch : forms(pin, demand)) {
+    for (const Millis width : widths) {
+      if (width * (pinned ? 1 : kPaneFanOut) <= demand.window) found.emplace_back(Paning{*family, width, sketch});
+    }
+  }
+  return found;
+}
+
+// Its steps are kept with those of the query.
+std::vector<Candidate> aggregate_candidates(const Query& query, const Demand& demand) {
+  std::vector<Candidate> found;
+  for (const auto& sketch : forms(query.pin, demand)) {
+    const double cost = aggregate_cost(demand, 1, sketch.has_value());
+    found.push_back({.paning = std::nullopt,
+                     .sketch = sketch,
+                     .materialization = query.pin.materialization.value_or(Materialization::Kept),
+                     .cost_per_second = per_second(cost, query.every.value_or(kOnceIn)),
+                     .latency = cost});
   }
   return found;
 }
@@ -44,7 +92,7 @@ Candidate priced(const Query& query, const Demand& demand, const Deployment& dep
                                ? std::min(demand.steps(), static_cast<double>(every) / static_cast<double>(demand.step))
                                : demand.steps();
 
-  Candidate candidate{.paning = paning, .materialization = when};
+  Candidate candidate{.paning = paning, .sketch = paning ? paning->sketch : std::nullopt, .materialization = when};
   if (when != Materialization::Query) {
     candidate.memory_bytes = kept_step_bytes(demand) + (paning ? pane_bytes(demand, *paning) : 0);
   }
@@ -72,14 +120,27 @@ bool QueryPlan::uses(Materialization when) const {
   return std::ranges::contains(choices, when, &Candidate::materialization);
 }
 
+std::optional<summary::Guarantee> QueryPlan::guarantee(const summary::AccuracyTarget& asked) const {
+  std::optional<summary::Guarantee> given;
+  for (const Candidate& choice : choices) {
+    if (!choice.sketch) continue;
+    const bool certain =
+        choice.sketch->family == summary::SketchFamily::DDSketch && (!given || given->failure_probability == 0);
+    given = {asked.error_bound(), certain ? 0 : asked.allowed_failure(),
+             asked.metric().value_or(metric_of(choice.sketch->family))};
+  }
+  return given;
+}
+
 std::vector<Candidate> candidates(const Query& query, const Demand& demand, const Deployment& deployment) {
+  if (!demand.reads_source()) return aggregate_candidates(query, demand);
   std::vector<Materialization> times{Materialization::Query};
   if (deployment.query_time_results_retained) times.push_back(Materialization::Kept);
   if (query.every && deployment.max_staleness > 0) times.push_back(Materialization::Ingestion);
   if (query.pin.materialization) times = {*query.pin.materialization};
 
   std::vector<Candidate> found;
-  for (const std::optional<Paning> paning : panings(query.pin, demand)) {
+  for (const std::optional<Paning>& paning : panings(query.pin, demand)) {
     for (const Materialization when : times) found.push_back(priced(query, demand, deployment, paning, when));
   }
   return found;
@@ -111,7 +172,14 @@ QueryPlan plan(const Query& query, const Deployment& deployment) {
 
 Result<void> check_pin(const Query& query) {
   const Pin& pin = query.pin;
-  if (!pin.family && !pin.pane) return {};
+  if (!pin.family && !pin.sketch && !pin.pane) return {};
+  const auto sketched = [&](const Demand& demand) { return forms(pin, demand).front().has_value(); };
+  if (pin.sketch && std::ranges::none_of(query.demands, sketched)) {
+    return std::unexpected(
+        Error{ErrorCode::InvalidArgument,
+              fmt::format("no aggregate of the query can meet its accuracy target with a {}", name_of(*pin.sketch))});
+  }
+  if (pin.sketch && !pin.pane) return {};
   if (std::ranges::any_of(query.demands, [&](const Demand& demand) { return pins_panes(pin, demand); })) return {};
   std::string options;
   for (const Demand& demand : query.demands) {

@@ -18,6 +18,7 @@ struct Deployment {
 // One way to serve one demand.
 struct Candidate {
   std::optional<Paning> paning;
+  std::optional<summary::Sized> sketch{};  // Of its panes, or of each step of an aggregate.
   Materialization materialization = Materialization::Query;
   double cost_per_second = 0;  // In CPU seconds.
   double latency = 0;          // In nanoseconds.
@@ -31,6 +32,8 @@ struct QueryPlan {
   double raw_cost_per_second = 0;
 
   bool uses(Materialization when) const;
+  // What the answer promises, if any demand is sketched. `asked` is the query's own target.
+  std::optional<summary::Guarantee> guarantee(const summary::AccuracyTarget& asked) const;
 };
 
 // Every valid way to serve a demand of this query. Never empty.

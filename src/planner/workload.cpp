@@ -93,19 +93,27 @@ class Section {
   YAML::Node node_;
 };
 
-// Every answer is exact, which meets any target, so a target is only checked.
-void check_accuracy(const YAML::Node& node) {
-  using namespace std::string_view_literals;
+summary::AccuracyTarget read_accuracy(const YAML::Node& node) {
   const Section accuracy(node, "accuracy", {"max_error", "failure_probability", "accuracy_metric", "accuracy_scope"});
-  if (!accuracy.positive("max_error")) refuse(node, "accuracy needs 'max_error'");
-  if (accuracy.positive("failure_probability") >= 1) refuse(node, "'failure_probability' must be below 1");
-  accuracy.one_of<int>("accuracy_metric", std::array{"absolute"sv, "relative"sv, "rank"sv, "l1_share"sv, "l2_share"sv});
-  accuracy.one_of<int>("accuracy_scope", std::array{"whole_result"sv, "per_value"sv});
+  std::string settings;
+  for (const auto& entry : node) {
+    const std::string& key = entry.first.Scalar();
+    if (const auto value = accuracy.text(key.c_str())) settings += fmt::format("{}={},", key, *value);
+  }
+  const Result<summary::AccuracyTarget> target = summary::parse_accuracy(settings);
+  if (!target) refuse(node, target.error().message);
+  return *target;
 }
 
 Pin read_pin(const YAML::Node& node) {
   const Section pin(node, "pin", {"family", "pane", "materialization"});
-  return {.family = pin.one_of<summary::Family>("family", summary::kFamilyNames),
+  std::vector<std::string_view> names(std::from_range, summary::kFamilyNames);
+  names.append_range(summary::kSketchNames);
+  const std::optional<std::size_t> family = pin.one_of<std::size_t>("family", names);
+  const std::size_t exact = summary::kFamilyNames.size();
+  return {.family = family && *family < exact ? std::optional(static_cast<summary::Family>(*family)) : std::nullopt,
+          .sketch = family && *family >= exact ? std::optional(static_cast<summary::SketchFamily>(*family - exact))
+                                               : std::nullopt,
           .pane = pin.duration("pane"),
           .materialization = pin.one_of<Materialization>("materialization", kMaterializationNames)};
 }
@@ -134,7 +142,7 @@ WorkloadQuery read_query(const YAML::Node& node, std::size_t number) {
     refuse(node, fmt::format("query '{}' needs both 'range' and 'step', or neither", query.name));
   }
   if (const auto latency = section.positive("max_latency_ms")) query.max_latency = static_cast<Millis>(*latency);
-  if (const auto accuracy = section.child("accuracy")) check_accuracy(*accuracy);
+  if (const auto accuracy = section.child("accuracy")) query.accuracy = read_accuracy(*accuracy);
   if (const auto pin = section.child("pin")) query.pin = read_pin(*pin);
   return query;
 }

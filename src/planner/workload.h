@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "planner/demand.h"
+#include "summary/accuracy.h"
 
 namespace precis::planner {
 
@@ -22,6 +23,7 @@ struct WorkloadQuery {
   Millis range = 0;
   Millis step = 0;  // Zero for an instant query.
   std::optional<Millis> max_latency;
+  summary::AccuracyTarget accuracy;
   Pin pin;
 };
 

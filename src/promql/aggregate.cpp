@@ -32,6 +32,12 @@ struct Total {
   }
   std::size_t count() const { return sum.count(); }
 
+  void check(Signs signs) const {
+    if (signs == Signs::MustAgree && sum.range().least() < 0 && sum.range().greatest() > 0) {
+      fail(ErrorCode::Undecided, "estimates of both signs cannot be added within a relative bound");
+    }
+  }
+
   // Input that differs at all may also round differently at each addition.
   Value with_input_slack(Value result, double scale) const {
     if (slack != 0)
@@ -192,13 +198,15 @@ double quantile_out_of_range(double rank, const Dialect& dialect) {
   return std::isnan(rank) ? kNaN : std::copysign(kInfinity, rank);
 }
 
-Matrix aggregate(const Aggregate& how, double rank, const Rows& input, std::size_t steps, const Dialect& dialect) {
+Matrix aggregate(const Aggregate& how, double rank, const Rows& input, std::size_t steps, Signs signs,
+                 const Dialect& dialect) {
   const auto over = [&]<class State>(std::type_identity<State>, auto finish) {
     return fold<State>(group_rows(how.grouping, input), input, steps, finish);
   };
   switch (how.op) {
     case Aggregator::Sum:
       return over(std::type_identity<Total>{}, [&](const Total& total) {
+        total.check(signs);
         const summary::Sum& sum = total.sum;
         return total.with_input_slack(dialect.compensated_sum ? Value{sum.total().value(), sum.compensated_slack()}
                                                               : Value{total.plain(), sum.plain_slack()},
@@ -206,6 +214,7 @@ Matrix aggregate(const Aggregate& how, double rank, const Rows& input, std::size
       });
     case Aggregator::Avg:
       return over(std::type_identity<Total>{}, [&](const Total& total) {
+        total.check(signs);
         return total.with_input_slack(mean_in_any_order(total.sum, dialect.mean),
                                       1 / static_cast<double>(total.count()));
       });

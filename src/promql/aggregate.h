@@ -4,8 +4,12 @@
 
 namespace precis::promql {
 
+// A sum or a mean of estimates keeps their relative error only if they have one sign, and fails otherwise.
+enum class Signs : std::uint8_t { Any, MustAgree };
+
 // sum, avg, count, min, max, group, stddev, stdvar and quantile. `rank` is the quantile's parameter.
-Matrix aggregate(const Aggregate& how, double rank, const Rows& input, std::size_t steps, const Dialect& dialect);
+Matrix aggregate(const Aggregate& how, double rank, const Rows& input, std::size_t steps, Signs signs,
+                 const Dialect& dialect);
 
 // topk and bottomk. Fails on a tie for the last place, which the upstream breaks by its order of series.
 Matrix take_ranked(const Aggregate& how, double how_many, Matrix input);

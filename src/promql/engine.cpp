@@ -6,6 +6,7 @@
 #include "base/overloaded.h"
 #include "promql/aggregate.h"
 #include "promql/binary.h"
+#include "promql/estimate.h"
 #include "promql/histogram.h"
 #include "promql/series_functions.h"
 #include "promql/value_functions.h"
@@ -164,8 +165,31 @@ Matrix Engine::aggregation(const Expr& expr, const Grid& grid) {
     if (value.slack != 0) undecided("an aggregation's parameter");
     parameter = value.value;
   }
+  const bool usual_parameter =
+      how.op == Aggregator::Topk ? parameter >= 1 && parameter < 1e9 : is_valid_rank(parameter);
+  if (const auto sketch = options_.sketches.find(expr.id); sketch != options_.sketches.end() && usual_parameter) {
+    return estimate(expr, sketch->second, parameter, grid);
+  }
   if (is_ranking(how.op)) return take_ranked(how, parameter, matrix(expr.args[1], grid));
-  return aggregate(how, parameter, rows(expr.args.back(), grid), grid.count, dialect());
+  const bool of_estimates = expr.find([&](const Expr& node) { return options_.sketches.contains(node.id); }) != nullptr;
+  return aggregate(how, parameter, rows(expr.args.back(), grid), grid.count,
+                   of_estimates ? Signs::MustAgree : Signs::Any, dialect());
+}
+
+Matrix Engine::estimate(const Expr& expr, const summary::Sized& sketch, double parameter, const Grid& grid) {
+  const auto& how = expr.get<Aggregate>();
+  const Expr& input = expr.args.back();
+  const auto* inner = input.as<Aggregate>();
+  if (how.op == Aggregator::Quantile) return estimate_quantile(sketch, how.grouping, parameter, matrix(input, grid));
+  if (how.op == Aggregator::Topk) {
+    // The sketch takes the place of a sum or a count below it too.
+    const bool absorbs = inner != nullptr && (inner->op == Aggregator::Sum || inner->op == Aggregator::Count);
+    return sort_rows(Id::SortDesc, estimate_heaviest(sketch, parameter, absorbs ? inner : nullptr,
+                                                     matrix(absorbs ? input.args[0] : input, grid)));
+  }
+  if (summary::metric_of(sketch.family) != summary::AccuracyMetric::Relative)
+    return estimate_totals(sketch, how, matrix(input, grid));
+  return estimate_distinct(sketch, how.grouping, input.get<Aggregate>().grouping, matrix(input.args[0], grid));
 }
 
 Matrix Engine::classic_quantile(const Expr& expr, const Grid& grid) {

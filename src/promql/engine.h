@@ -3,11 +3,13 @@
 #include <absl/functional/function_ref.h>
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
 #include "base/cancellation.h"
 #include "promql/window_functions.h"
+#include "summary/sizing.h"
 
 namespace precis::promql {
 
@@ -43,6 +45,8 @@ struct EngineOptions {
   // Whether rows may have values in other pieces of the range, which this evaluation does not see.
   bool in_pieces = false;
   Cancellation cancellation{};
+  // By node id, the aggregates to estimate, and the selectors whose windows the source estimates.
+  std::map<std::size_t, summary::Sized> sketches{};
 };
 
 // A range vector: the samples of each series.
@@ -74,6 +78,7 @@ class Engine {
 
   Matrix call(const Expr& expr, const Grid& grid);
   Matrix aggregation(const Expr& expr, const Grid& grid);
+  Matrix estimate(const Expr& expr, const summary::Sized& sketch, double parameter, const Grid& grid);
   Matrix classic_quantile(const Expr& expr, const Grid& grid);
   Matrix distinct(Matrix relabelled) const;
 

@@ -59,6 +59,8 @@ class Lexer {
     return token(Token::Kind::Word);
   }
 
+  std::vector<std::string_view> comments;
+
  private:
   char peek(std::size_t ahead = 0) const { return at_ + ahead < query_.size() ? query_[at_ + ahead] : '\0'; }
   Token token(Token::Kind kind) const { return {kind, start_, std::string(query_.substr(start_, at_ - start_))}; }
@@ -68,7 +70,9 @@ class Lexer {
     for (;;) {
       at_ = std::min(query_.find_first_not_of(" \t\r\n", at_), query_.size());
       if (peek() != '#' || in_brackets_) return;
+      const std::size_t begin = at_ + 1;
       at_ = std::min(query_.find_first_of("\r\n", at_), query_.size());
+      comments.push_back(query_.substr(begin, at_ - begin));
     }
   }
 
@@ -150,6 +154,14 @@ std::vector<Token> tokenize(std::string_view query, const Dialect& dialect) {
   std::vector<Token> tokens{lexer.next()};
   while (tokens.back().kind != Token::Kind::End) tokens.push_back(lexer.next());
   return tokens;
+}
+
+std::vector<std::string_view> comments_in(std::string_view query) {
+  const Dialect dialect = lenient_dialect();
+  Lexer lexer(query, dialect);
+  while (attempt([&] { return lexer.next().kind; }).value_or(Token::Kind::End) != Token::Kind::End) {
+  }
+  return std::move(lexer.comments);
 }
 
 std::string locate(std::string_view query, std::size_t position) {

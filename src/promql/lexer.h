@@ -21,6 +21,9 @@ struct Token {
 // The last token is the end. Fails on text that is not PromQL.
 std::vector<Token> tokenize(std::string_view query, const Dialect& dialect);
 
+// The text after each `#`, as far as the query can be read.
+std::vector<std::string_view> comments_in(std::string_view query);
+
 // "line:column", from 1, as Prometheus counts them.
 std::string locate(std::string_view query, std::size_t position);
 [[noreturn]] void syntax_error(std::string_view query, std::size_t position, std::string_view cause);

@@ -1,5 +1,6 @@
 #include "promql/lower.h"
 
+#include "promql/accuracy.h"
 #include "promql/printer.h"
 
 namespace precis::promql {
@@ -14,11 +15,12 @@ void finish(planner::Demand& demand, const Selector& selector, const Dialect& di
 }
 
 // `context` is what the operators above have settled so far.
-void collect(const Expr& expr, planner::Demand context, const Dialect& dialect, std::vector<planner::Demand>& demands) {
+void collect(const Expr& expr, planner::Demand context, const Dialect& dialect, Lowered& lowered) {
   if (const Shift* shift = expr.shift()) context.offset += shift->offset;
   if (const auto* selector = expr.as<Selector>()) {
     finish(context, *selector, dialect);
-    demands.push_back(std::move(context));
+    lowered.demands.push_back(std::move(context));
+    lowered.nodes.push_back(&expr);
     return;
   }
   if (const auto* subquery = expr.as<Subquery>()) {
@@ -33,16 +35,30 @@ void collect(const Expr& expr, planner::Demand context, const Dialect& dialect, 
   for (const Expr& argument : expr.args) {
     const bool is_window = argument.type == Type::Matrix && expr.as<Call>() != nullptr;
     context.intent = is_window ? expr.get<Call>().function->intent : summary::Intent{};
-    collect(argument, context, dialect, demands);
+    collect(argument, context, dialect, lowered);
   }
 }
 
 }  // namespace
 
-std::vector<planner::Demand> lower(const Expr& expr, Millis range, Millis step, const Dialect& dialect) {
-  std::vector<planner::Demand> demands;
-  collect(expr, {.source = "", .range = range, .step = step}, dialect, demands);
-  return demands;
+Lowered lower(const Expr& expr, Millis range, Millis step, const summary::AccuracyTarget& target,
+              const Dialect& dialect) {
+  Lowered lowered;
+  collect(expr, {.source = "", .range = range, .step = step}, dialect, lowered);
+  const std::vector<EstimateSite> sites = estimate_sites(expr, target);
+  for (const EstimateSite& site : sites) {
+    if (site.node->as<Aggregate>() != nullptr) {
+      lowered.demands.push_back({.source = "", .intent = site.intent, .range = range, .step = step});
+      lowered.nodes.push_back(site.node);
+    }
+    const Expr* own = site.node->as<Aggregate>() != nullptr ? site.node : &site.node->args.back();
+    planner::Demand& demand =
+        *(lowered.demands.begin() + (std::ranges::find(lowered.nodes, own) - lowered.nodes.begin()));
+    demand.accuracy = site.target;
+    demand.estimates_in_query = static_cast<double>(sites.size());
+    demand.feeds_aggregate = site.feeds_aggregate;
+  }
+  return lowered;
 }
 
 }  // namespace precis::promql

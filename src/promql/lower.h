@@ -7,7 +7,14 @@
 
 namespace precis::promql {
 
-// A demand for each selector, in the order of the text. With no `step` the query is an instant one.
-std::vector<planner::Demand> lower(const Expr& expr, Millis range, Millis step, const Dialect& dialect);
+struct Lowered {
+  // One for each selector, in the order of the text, and then one for each aggregate that a sketch may estimate.
+  std::vector<planner::Demand> demands;
+  std::vector<const Expr*> nodes;  // The selector or the aggregate of each.
+};
+
+// With no `step` the query is an instant one.
+Lowered lower(const Expr& expr, Millis range, Millis step, const summary::AccuracyTarget& target,
+              const Dialect& dialect);
 
 }  // namespace precis::promql

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "promql/accuracy.h"
 #include "server/identity.h"
 #include "server/query_request.h"
 
@@ -77,6 +78,11 @@ http::Response Proxy::query(http::Request& request, const Cancellation& cancella
 Result<http::Response> Proxy::answer(const http::Request& request, bool strict, const Cancellation& cancellation) try {
   Result<ParsedQuery> parsed = parse_query_request(request);
   if (!parsed) return std::unexpected(parsed.error());
+  const auto accuracy = promql::accuracy_in_comment(parsed->request.query);
+  // The upstream would ignore the comment, and the mistake would go unseen.
+  if (!accuracy)
+    return refusal({ErrorCode::InvalidArgument, "in the query's accuracy target: " + accuracy.error().message});
+  parsed->request.accuracy = *accuracy;
   parsed->request.strict = strict;
   const Cancellation limited =
       cancellation.within(clock_span(std::min(parsed->timeout.value_or(kDefaultTimeout), kDefaultTimeout)));
@@ -91,7 +97,7 @@ Result<http::Response> Proxy::answer(const http::Request& request, bool strict, 
         response.headers.add(kExecutionHeader, kExecutionNames.at(execution));
         response.headers.add("X-Precis-Pieces",
                              fmt::format("reused={}, built={}", answer.pieces.reused, answer.pieces.built));
-        response.headers.add("X-Precis-Accuracy", "exact");
+        response.headers.add("X-Precis-Accuracy", answer.guarantee ? describe(*answer.guarantee) : "exact");
         return response;
       });
 } catch (const std::exception& error) {

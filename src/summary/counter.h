@@ -10,6 +10,8 @@ namespace precis::summary {
 // The ends of a run of samples and what happened between them: enough for rates, resets and changes. Exact.
 class Counter {
  public:
+  using Input = Sample;
+
   void add(Samples batch) {
     if (batch.empty()) return;
     Counter part;

@@ -10,6 +10,8 @@ namespace precis::summary {
 // The least and the greatest value. Exact. NaN only when every input was NaN.
 class Extremes {
  public:
+  using Input = Sample;
+
   void add(double value) {
     least_ = std::min(least_, value);
     greatest_ = std::max(greatest_, value);

@@ -11,21 +11,28 @@ double state_bytes(Family family, double samples) {
   return static_cast<double>(empty) + (family == Family::SortedValues ? samples * sizeof(double) : 0);
 }
 
-std::optional<Family> exact_family(const Intent& intent) {
-  using Choice = std::optional<Family>;
+Binding bind(const Intent& intent) {
+  static constexpr std::array kQuantiles{SketchFamily::Kll, SketchFamily::DDSketch};
+  static constexpr std::array kDistinct{SketchFamily::Hll, SketchFamily::Kmv};
+  static constexpr std::array kTotals{SketchFamily::CountMin, SketchFamily::CountSketch};
+  static constexpr std::array kHeaviest{SketchFamily::CountMinHeap};
   return std::visit(Overloaded{
-                        [](intent::Sum) -> Choice { return Family::Sum; },
-                        [](intent::Count) -> Choice { return Family::Sum; },
-                        [](intent::Average) -> Choice { return Family::Sum; },
-                        [](intent::Minimum) -> Choice { return Family::Extremes; },
-                        [](intent::Maximum) -> Choice { return Family::Extremes; },
-                        [](intent::Variance) -> Choice { return Family::Moments; },
-                        [](intent::Regression) -> Choice { return Family::Moments; },
-                        [](intent::Increase) -> Choice { return Family::Counter; },
-                        [](intent::Changes) -> Choice { return Family::Counter; },
-                        [](intent::Newest) -> Choice { return Family::Latest; },
-                        [](intent::Quantile) -> Choice { return Family::SortedValues; },
-                        [](intent::Other) -> Choice { return std::nullopt; },
+                        [](intent::Sum) { return Binding{Family::Sum}; },
+                        [](intent::Count) { return Binding{Family::Sum}; },
+                        [](intent::Average) { return Binding{Family::Sum}; },
+                        [](intent::Minimum) { return Binding{Family::Extremes}; },
+                        [](intent::Maximum) { return Binding{Family::Extremes}; },
+                        [](intent::Variance) { return Binding{Family::Moments}; },
+                        [](intent::Regression) { return Binding{Family::Moments}; },
+                        [](intent::Increase) { return Binding{Family::Counter}; },
+                        [](intent::Changes) { return Binding{Family::Counter}; },
+                        [](intent::Newest) { return Binding{Family::Latest}; },
+                        [](intent::Quantile) { return Binding{Family::SortedValues, kQuantiles}; },
+                        [](intent::DistinctCount) { return Binding{.sketches = kDistinct}; },
+                        [](intent::TotalByKey) { return Binding{.sketches = kTotals}; },
+                        [](intent::HeaviestKeys) { return Binding{.sketches = kHeaviest}; },
+                        [](intent::HistogramQuantile) { return Binding{}; },
+                        [](intent::Other) { return Binding{}; },
                     },
                     intent);
 }

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <variant>
 
+#include "summary/sketch.h"
+
 namespace precis::summary {
 
 enum class Family : std::uint8_t { Sum, Extremes, Moments, Counter, Latest, SortedValues };
@@ -32,14 +34,25 @@ struct Increase {};  // From first to last, with or without counter resets.
 struct Changes {};
 struct Newest {};
 struct Quantile {};
-struct Other {};  // Needs the samples one by one.
+struct DistinctCount {};
+struct TotalByKey {};  // Counts or sums for many groups.
+struct HeaviestKeys {};
+struct HistogramQuantile {};  // Over buckets, which are a summary already.
+struct Other {};              // Needs the samples one by one.
 }  // namespace intent
 
 using Intent = std::variant<intent::Other, intent::Sum, intent::Count, intent::Average, intent::Minimum,
                             intent::Maximum, intent::Variance, intent::Regression, intent::Increase, intent::Changes,
-                            intent::Newest, intent::Quantile>;
+                            intent::Newest, intent::Quantile, intent::DistinctCount, intent::TotalByKey,
+                            intent::HeaviestKeys, intent::HistogramQuantile>;
 
-// Nothing where the intent passes through to the samples.
-std::optional<Family> exact_family(const Intent& intent);
+// The summaries that can serve an intent. With no exact family, the exact answer passes through to the input.
+struct Binding {
+  std::optional<Family> exact{};
+  std::span<const SketchFamily> sketches{};
+};
+
+Binding bind(const Intent& intent);
+inline std::optional<Family> exact_family(const Intent& intent) { return summary::bind(intent).exact; }
 
 }  // namespace precis::summary

@@ -10,6 +10,8 @@ namespace precis::summary {
 // The newest two samples. Exact.
 class Latest {
  public:
+  using Input = Sample;
+
   void add(Samples batch) {
     for (const Sample& sample : batch.last(std::min(batch.size(), newest_.size()))) newest_ = {newest_[1], sample};
     count_ += batch.size();

@@ -7,6 +7,8 @@ namespace precis::summary {
 // Centred moments of time and value: variance and linear regression. NaN after any NaN or infinite input.
 class Moments {
  public:
+  using Input = Sample;
+
   void add(Samples batch);
   void merge(const Moments& later);
 

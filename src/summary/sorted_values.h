@@ -39,6 +39,8 @@ double quantile_of_keys(double rank, std::span<std::uint64_t> keys);
 // The values themselves, in sorted runs: exact quantiles. A merge shares the runs and copies no value.
 class SortedValues {
  public:
+  using Input = Sample;
+
   void add(Samples batch);
   void merge(const SortedValues& later);
 

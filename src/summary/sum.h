@@ -13,6 +13,8 @@ namespace precis::summary {
 // Sum and count. It also knows how far a sum of the same values in any other order could lie from this one.
 class Sum {
  public:
+  using Input = Sample;
+
   void add(double value) {
     total_.add(value);
     range_.add(value);

@@ -20,10 +20,10 @@ inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 // Neighbouring doubles differ by at most this share of their size.
 inline constexpr double kUlp = std::numeric_limits<double>::epsilon();
 
-// Mergeable state. Samples come in time order, and `later` summarises samples after those seen so far. After a
-// merge, the state stands for both runs, as if all their samples had been added, up to the order of float additions.
+// Mergeable state. After a merge it stands for the input of both, as if all had been added to one, up to the order of
+// float additions. Samples come in time order, and `later` summarises samples after those seen so far.
 template <class S>
-concept Summary = std::movable<S> && std::default_initializable<S> && requires(S state, const S& later, Samples batch) {
+concept Summary = std::movable<S> && requires(S state, const S& later, std::span<const typename S::Input> batch) {
   state.add(batch);
   state.merge(later);
   { later.count() } -> std::convertible_to<std::size_t>;

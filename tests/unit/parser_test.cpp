@@ -85,7 +85,7 @@ TEST(Inputs, ReachThroughOffsetsSubqueriesAndAnchors) {
 
 TEST(Lowering, FindsTheDemandsBelowOperators) {
   const auto demands =
-      lower(parsed("sum by (job) (rate(a{b='c'}[1d] offset 1h)) / on (job) d > 1"), kHour, kMinute, {});
+      lower(parsed("sum by (job) (rate(a{b='c'}[1d] offset 1h)) / on (job) d > 1"), kHour, kMinute, {}, {}).demands;
   ASSERT_EQ(demands.size(), 2U);
   EXPECT_EQ(std::tuple(demands[0].source, demands[0].window, demands[0].offset, demands[0].steps()),
             std::tuple("a", kDay, kHour, 61));

@@ -16,11 +16,12 @@ TEST(Plan, KeepsStepsForADashboardAndPanesForALongWindow) {
   const QueryPlan dashboard = plan(rate_over(5 * kMinute, kMinute, kDay, kMinute), {});
   EXPECT_TRUE(dashboard.served);
   EXPECT_EQ(dashboard.choices[0].materialization, Materialization::Kept);
-  EXPECT_EQ(dashboard.choices[0].paning, std::nullopt);
+  EXPECT_FALSE(dashboard.choices[0].paning);
 
   const QueryPlan rule = plan(rate_over(kDay, kMinute), {});
   EXPECT_TRUE(rule.served);
-  EXPECT_EQ(rule.choices[0].paning, (Paning{summary::Family::Counter, 15 * kMinute}));
+  const Paning paning = rule.choices[0].paning.value();
+  EXPECT_EQ(std::pair(paning.name(), paning.width), std::pair(std::string_view("Counter"), 15 * kMinute));
 }
 
 TEST(Plan, LeavesAShortInstantQueryToTheRawEngine) { EXPECT_FALSE(plan(rate_over(5 * kMinute, kMinute), {}).served); }
