@@ -40,8 +40,11 @@ def upstream():
         yield server
 
 
-def workload(promql, family, **accuracy):
-    return {"queries": [{"promql": promql, "accuracy": {"max_error": 0.05, **accuracy}, "pin": {"family": family}}]}
+def workload(promql, family, *, over=None, **accuracy):
+    times = {"range": over, "step": "1m"} if over else {}
+    return {
+        "queries": [{"promql": promql, "accuracy": {"max_error": 0.05, **accuracy}, "pin": {"family": family}, **times}]
+    }
 
 
 def points(reply):
@@ -96,11 +99,12 @@ def test_kll_panes_keep_their_bound_in_rank(upstream, precis_for):
 
 def test_estimated_steps_never_serve_an_exact_query(upstream, precis_for):
     promql = f"max({P99})"
-    precis = precis_for(upstream, workload=workload(promql, "DDSketch"))
+    precis = precis_for(upstream, workload=workload(promql, "DDSketch", over="10m"))
     query = Query(promql, NOW, 600, 60)
     for _ in range(2):
         assert_relative(*estimated(precis, upstream, query, "relative"), 0.05)
     served(precis, upstream, Query(f"{promql} + 0", NOW, 600, 60))
+    served(precis, upstream, Query(promql, NOW))
 
 
 @pytest.mark.parametrize(
@@ -126,6 +130,7 @@ def test_with_no_rule_there_is_no_sketch(upstream, precis_for, promql):
         ("quantile_over_time(0.5, swing[599s500ms])", "DDSketch"),
         ("sum by (n) (offset_ms)", "CountMin"),
         ("topk(1, offset_ms)", "CountMinHeap"),
+        ("topk(3000, visits)", "CountMinHeap"),
     ],
 )
 def test_data_that_breaks_a_bound_gets_the_exact_answer(upstream, precis_for, promql, family):
@@ -134,7 +139,7 @@ def test_data_that_breaks_a_bound_gets_the_exact_answer(upstream, precis_for, pr
 
 def test_a_quantile_over_series(upstream, precis_for):
     query = Query("quantile by (shard) (0.9, visits * 2)", NOW, 600, 300)
-    precis = precis_for(upstream, workload=workload(query.promql, "DDSketch"))
+    precis = precis_for(upstream, workload=workload(query.promql, "DDSketch", over="10m"))
     assert_relative(*estimated(precis, upstream, query, "relative"), 0.05)
 
     query = Query("quantile(0.9, visits)", NOW)
@@ -146,7 +151,7 @@ def test_a_quantile_over_series(upstream, precis_for):
 @pytest.mark.parametrize("family", ["Hll", "Kmv"])
 def test_a_distinct_count(upstream, precis_for, family):
     query = Query("count by (shard) (count by (shard, user) (visits))", NOW, 600, 300)
-    precis = precis_for(upstream, workload=workload(query.promql, family, max_error=0.15))
+    precis = precis_for(upstream, workload=workload(query.promql, family, over="10m", max_error=0.15))
     assert_relative(*estimated(precis, upstream, query, "relative"), 0.15)
 
 

@@ -41,10 +41,13 @@ const planner::WorkloadQuery* Declarations::find(const CompiledQuery& query, Mil
   if (by_expression_.empty()) return nullptr;
   const auto [first, last] = by_expression_.equal_range(
       parse_leniently(query.text).transform([](const promql::Expr& expr) { return promql::print(expr); }).value_or(""));
+  const planner::WorkloadQuery* found = nullptr;
   for (auto entry = first; entry != last; ++entry) {
-    if (workload_.queries[entry->second].step == step) return &workload_.queries[entry->second];
+    const planner::WorkloadQuery& declared = workload_.queries[entry->second];
+    if (declared.step == step) return &declared;
+    if (declared.step != 0 && step != 0 && (found == nullptr || declared.accuracy.is_exact())) found = &declared;
   }
-  return first == last ? nullptr : &workload_.queries[first->second];
+  return found;
 }
 
 }  // namespace precis::metrics

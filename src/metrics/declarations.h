@@ -15,7 +15,8 @@ class Declarations {
   explicit Declarations(planner::Workload declared);
 
   const planner::Workload& workload() const { return workload_; }
-  // The one with this step, or else any with this expression: a screen's width changes a panel's step.
+  // The one with this step. A screen's width changes a panel's step, so a range query also matches one with another,
+  // and then an exact one first.
   const planner::WorkloadQuery* find(const CompiledQuery& query, Millis step) const;
 
  private:

@@ -90,8 +90,10 @@ class PanesOf final : public Panes {
                       .slack = promql::Slack::Possible,
                       .nanoseconds_each = static_cast<double>(windows.size()) * (300 + (5 * edge_samples))};
     for (const Slot slot : slots) rows.labels.push_back(&feed.table()[slot].labels);
-    rows.fill = [&table = feed.table(), in_use = rows_in_use_, empty = empty_, slots = std::move(slots),
-                 windows = std::move(windows), call](std::size_t index, promql::Row row) {
+    ++rows_in_use_;
+    const std::shared_ptr<void> in_use(nullptr, [this](void*) { --rows_in_use_; });
+    rows.fill = [&table = feed.table(), in_use, empty = empty_, slots = std::move(slots), windows = std::move(windows),
+                 call](std::size_t index, promql::Row row) {
       for (std::size_t step = 0; step < windows.size(); ++step) {
         table.prefetch(slots, index, windows[step].before);
         table.prefetch(slots, index, windows[step].after);
@@ -105,7 +107,7 @@ class PanesOf final : public Panes {
   void expect(Feed& feed, Interval window) override {
     const std::scoped_lock lock(mutex_);
     const Interval span{window.from + kExpectedWithin, window.to - kExpectedWithin};
-    if (span.size() < 2 * width_ || rows_in_use_.use_count() != 1) return;
+    if (span.size() < 2 * width_ || rows_in_use_ != 0) return;
     core_ = {};
     Pieces uncounted;
     const Window whole = assemble(feed, {.grid = {}, .first = span, .advance = 0}, uncounted).front();
@@ -206,7 +208,7 @@ class PanesOf final : public Panes {
   // Windows move on, and kept steps stand in for the panes behind them. A pane goes once no window has reached it
   // for one whole period and the next.
   void drop_unreached(const IntervalSet& reached) {
-    if (Clock::now() > period_began_ + kReachPeriod && rows_in_use_.use_count() == 1) {
+    if (Clock::now() > period_began_ + kReachPeriod && rows_in_use_ == 0) {
       reached_before_.add(reached_);
       reached_before_.add(reached);
       std::erase_if(columns_, [&](const auto& entry) { return !reached_before_.contains(entry.first.finest()); });
@@ -306,8 +308,7 @@ class PanesOf final : public Panes {
   std::map<PaneKey, Column> columns_;
   Core core_;
   bool resized_ = false;
-  // Rows hold a copy while they point into the columns.
-  std::shared_ptr<const bool> rows_in_use_ = std::make_shared<const bool>();
+  std::atomic<int> rows_in_use_ = 0;  // They point into the columns.
   IntervalSet reached_;
   IntervalSet reached_before_;
   Instant period_began_ = Clock::now();

@@ -23,7 +23,7 @@ Millis median_gap(const Arrivals& arrivals, Measure measure) {
 }  // namespace
 
 bool Rhythm::arrive(Instant when, Time end) {
-  if (!arrivals_.empty() && when < arrivals_.back().when + kBurst) return false;
+  if (!arrivals_.empty() && when < arrivals_.back().when + kBurst) return when == arrivals_.back().when;
   if (arrivals_.size() == kArrivalsKept) arrivals_.pop_front();
   arrivals_.push_back({when, end});
   return true;

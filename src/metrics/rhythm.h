@@ -10,7 +10,8 @@ namespace precis::metrics {
 // Learns when a query is asked, and how its end time moves on.
 class Rhythm {
  public:
-  // Says whether it counts as a new arrival, and not as part of the last burst.
+  // Says whether it counts as a new arrival, and not as part of the last burst. A request that is tried again
+  // gets the same verdict.
   bool arrive(Instant when, Time end);
 
   // The usual time between arrivals, once there have been three.

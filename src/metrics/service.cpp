@@ -9,6 +9,8 @@ namespace {
 
 using State = TrackedQuery::State;
 
+constexpr auto kExactAfterBrokenBound = std::chrono::minutes(10);
+
 // One failure may be chance, and costs little. From the third in a row, the query pauses for twice as long each time.
 void note_failure(State& state, const Error& error) {
   constexpr int kFailuresForgiven = 2;
@@ -54,13 +56,14 @@ Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const Query
   const std::shared_ptr<TrackedQuery> query = runner_->track(*tenant, request, cancellation);
   // An alert is approximate only if its own text asks for that.
   const bool follows_workload = query->declared != nullptr && !request.is_alert;
-  const auto accuracy =
+  auto accuracy =
       request.accuracy.value_or(follows_workload ? query->declared->accuracy : summary::AccuracyTarget::exact());
   query->used_at = arrived;
   tenant->note_arrival(query);
   const Result<bool> is_new_arrival = query->with_state([&](State& state) -> Result<bool> {
     if (!request.strict && arrived < state.paused_until) return std::unexpected(state.failure);
     state.times = request.times;
+    if (arrived < state.exact_until) accuracy = summary::AccuracyTarget::exact();
     state.accuracy = accuracy;
     state.encoding = request.encoding;
     return state.rhythm.arrive(arrived, request.times.end);
@@ -86,9 +89,8 @@ Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const Query
   // Where the data breaks a sketch's bound, the exact answer still meets the target.
   if (!answer && refreshed && route.guarantee &&
       (answer.error().code == ErrorCode::Undecided || answer.error().code == ErrorCode::Unsupported)) {
-    QueryRequest exact = request;
-    exact.accuracy = summary::AccuracyTarget::exact();
-    return serve(tenant, exact, arrived, cancellation);
+    query->with_state([&](State& state) { state.exact_until = Clock::now() + kExactAfterBrokenBound; });
+    return serve(tenant, request, arrived, cancellation);
   }
   query->with_state([&](State& state) {
     if (!answer) return note_failure(state, answer.error());

@@ -33,6 +33,7 @@ class TrackedQuery {
     Rhythm rhythm;
     Times times;
     summary::AccuracyTarget accuracy;
+    Instant exact_until;  // Its data has broken the bound of a sketch.
     http::Encoding encoding = http::Encoding::Identity;
     // The query that came right after this one last time: the next panel of a dashboard.
     std::weak_ptr<TrackedQuery> successor;

@@ -52,16 +52,25 @@ Sites joined(Sites left, const Sites& right) {
   return left;
 }
 
+// A share of the norm says little of a result that has lost or gained some of the series.
+Sites without_shares(Sites sites) {
+  std::erase_if(sites, [](const EstimateSite& site) {
+    return std::holds_alternative<intent::TotalByKey>(site.intent) ||
+           std::holds_alternative<intent::HeaviestKeys>(site.intent);
+  });
+  return sites;
+}
+
 Sites binary_sites(const Expr& expr, const AccuracyTarget& target) {
   const Operator op = expr.get<Binary>().op;
   const Expr& left = expr.args[0];
   const Expr& right = expr.args[1];
   const double error = target.error_bound();
-  if (op == Operator::And || op == Operator::Unless) return sites_in(left, target);
+  if (op == Operator::And || op == Operator::Unless) return without_shares(sites_in(left, target));
   if (op == Operator::Or) {
     // One answer states one metric.
     const AccuracyTarget both = target.metric() ? target : target.accuracy_metric(AccuracyMetric::Relative);
-    return joined(sites_in(left, both), sites_in(right, both));
+    return without_shares(joined(sites_in(left, both), sites_in(right, both)));
   }
   if (op != Operator::Multiply && op != Operator::Divide) return {};
   // With errors a and b, a product is off by (1 + a)(1 + b) - 1 at most, and a ratio by (1 + a) / (1 - b) - 1.

@@ -19,7 +19,12 @@ using summary::Weighted;
 Hash hash_of(const Labels& labels) { return summary::scatter(hash_value(labels)); }
 
 void for_each_step(const Matrix& input, absl::FunctionRef<void(std::size_t)> work) {
-  parallel_for(input.steps(), 1000 + (20 * static_cast<double>(input.rows())), work);
+  parallel_for(input.steps(), 1000 + (20 * static_cast<double>(input.rows())), [&](std::size_t step) {
+    for (std::size_t row = 0; input.slack() == Slack::Possible && row < input.rows(); ++row) {
+      if (!is_close_enough(input.row(row)[step])) undecided("a sketch's input");
+    }
+    work(step);
+  });
 }
 
 // For each group and step, reads a sketch of `item(row, value)` over the group's rows.
@@ -52,7 +57,7 @@ struct Keys {
     for (std::size_t row = 0; row < input.rows(); ++row) {
       key_of_row.push_back(totals != nullptr ? groups.find_or_add(input.labels[row]) : row);
     }
-    labels = totals != nullptr ? std::move(groups.keys) : input.labels;
+    labels = totals != nullptr ? groups.keys : input.labels;
     for (const Labels& key : labels) hashes.push_back(hash_of(key));
   }
 
@@ -118,12 +123,21 @@ Matrix estimate_totals(const Sized& sketch, const Aggregate& totals, const Matri
 }
 
 Matrix estimate_heaviest(const Sized& sketch, double how_many, const Aggregate* totals, const Matrix& input) {
+  const auto places = static_cast<std::size_t>(how_many);
   const Keys keys(totals, input);
   boost::unordered_flat_map<Hash, std::size_t> key_with;
   for (std::size_t key = 0; key < keys.hashes.size(); ++key) key_with[keys.hashes[key]] = key;
   Matrix result(keys.labels, input.steps(), Slack::None);
   for_each_step(input, [&](std::size_t step) {
-    const auto top = keys.sketch<summary::CountMinHeap>(sketch, input, step).top(static_cast<std::size_t>(how_many));
+    const auto top = keys.sketch<summary::CountMinHeap>(sketch, input, step).top(places);
+    // With no heavy keys the sketch has too few candidates, though the exact answer fills its places.
+    std::vector<bool> present(keys.hashes.size());
+    for (std::size_t row = 0; row < input.rows(); ++row) {
+      if (input.row(row).has(step)) present[keys.key_of_row[row]] = true;
+    }
+    if (top.size() < places && std::cmp_less(top.size(), std::ranges::count(present, true))) {
+      fail(ErrorCode::Undecided, "too few series stand out for a sketch to rank them");
+    }
     for (const auto [hash, weight] : top) result.row(key_with.at(hash)).values[step] = weight;
   });
   return result;

@@ -13,31 +13,29 @@ namespace {
 
 constexpr std::size_t kFew = 32;
 // A double's bits, read as a number, grow by 2^52 with each power of two and evenly in between. The last 20 are dropped
-// so that a product with the width fits. Subnormal numbers are scaled up into octaves of their own below the rest.
+// so that a product with the width fits.
 constexpr int kDroppedBits = 20;
 constexpr int kFractionBits = 52 - kDroppedBits;
-constexpr int kSubnormalOctaves = 64;
-constexpr std::uint64_t kOctaves = 2047 + kSubnormalOctaves;
+constexpr std::uint64_t kOctaves = 2047;
+// The buckets of one sign lie in one array, from the least to the greatest.
+constexpr std::uint64_t kBucketLimit = 1 << 15;
 
-std::uint64_t scale(double magnitude, std::uint32_t width) {
+std::uint64_t bucket_of(double magnitude, std::uint32_t width) {
   return (std::bit_cast<std::uint64_t>(magnitude) >> kDroppedBits) * width >> kFractionBits;
 }
 
 }  // namespace
 
-// The first bucket of an octave is the widest for its values. The margin covers the dropped bits.
-double DDSketch::relative_error(Shape shape) { return (1 / ((2.0 * shape.width) + 1)) + 0x1p-31; }
-
-std::uint64_t DDSketch::bucket_of(double magnitude) const {
-  return std::isnormal(magnitude) ? scale(magnitude, shape_.width) + (std::uint64_t{kSubnormalOctaves} * shape_.width)
-                                  : scale(std::ldexp(magnitude, kSubnormalOctaves), shape_.width);
-}
+// The first bucket of an octave is the widest for its values. The margin covers the dropped bits, and input that
+// is off in its last ones.
+double DDSketch::relative_error(Shape shape) { return (1 / ((2.0 * shape.width) + 1)) + 0x1p-25; }
 
 // The harmonic mean of a bucket's ends is equally far from both, in proportion.
 double DDSketch::value_of(std::uint64_t bucket) const {
+  if (bucket < shape_.width) fail(ErrorCode::Undecided, "the quantile is a subnormal number");
   const double width = shape_.width;
   const double low = width + static_cast<double>(bucket % shape_.width);
-  const int octave = static_cast<int>(bucket / shape_.width) - kSubnormalOctaves - 1023;
+  const int octave = static_cast<int>(bucket / shape_.width) - 1023;
   return std::ldexp(2 * low * (low + 1) / ((2 * low) + 1) / width, octave);
 }
 
@@ -61,6 +59,7 @@ void DDSketch::Buckets::cover(std::uint64_t least, std::uint64_t greatest) {
   if (size() == 0) first = least;
   const std::uint64_t before = first - std::min(first, least);
   const std::uint64_t wanted = std::max(first + size(), greatest + 1) - first + before;
+  if (wanted > kBucketLimit) fail(ErrorCode::Undecided, "the values span too many powers of two for a DDSketch");
   first -= before;
   std::visit(
       [&](auto& own) {
@@ -109,9 +108,9 @@ void DDSketch::add_to_buckets(std::span<const double> batch) {
   const std::uint32_t width = shape_.width;
   const auto add_each = [&](auto& counts) {
     for (const double value : batch) {
-      // Anything but a positive normal number that has a bucket already takes the long way.
-      const std::uint64_t index = scale(value, width) + (std::uint64_t{kSubnormalOctaves} * width) - positive_.first;
-      if (index < counts.size() && value >= std::numeric_limits<double>::min()) [[likely]] {
+      // Anything but a positive number that has a bucket already takes the long way.
+      const std::uint64_t index = bucket_of(value, width) - positive_.first;
+      if (index < counts.size() && value > 0) [[likely]] {
         ++counts[index];
       } else {
         add_unusual(value);
@@ -127,7 +126,7 @@ void DDSketch::add_unusual(double value) {
   } else if (std::isinf(value)) {
     ++specials_[value < 0 ? NegativeInfinity : PositiveInfinity];
   } else {
-    (value < 0 ? negative_ : positive_).add(bucket_of(std::abs(value)), 1);
+    (value < 0 ? negative_ : positive_).add(bucket_of(std::abs(value), shape_.width), 1);
   }
 }
 
@@ -200,7 +199,8 @@ Result<DDSketch> DDSketch::decode(std::string_view encoded) {
     for (Buckets* side : {&sketch.negative_, &sketch.positive_}) {
       side->first = decoder.number();
       const std::uint64_t size = decoder.number();
-      decoder.require(side->first < buckets && size <= buckets - side->first, "a bucket is out of range");
+      decoder.require(side->first < buckets && size <= std::min(kBucketLimit, buckets - side->first),
+                      "a bucket is out of range");
       for (std::uint64_t place = 0; place < size; ++place) side->add(side->first + place, counted());
     }
     decoder.require(sketch.count_ == 0 ? sketch.few_.size() <= kFew : sketch.few_.empty() && sketch.count_ > kFew,

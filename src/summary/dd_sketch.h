@@ -12,7 +12,8 @@ namespace precis::summary {
 // equal buckets between two powers of two, so finding a value's bucket is integer arithmetic on its bits.
 //
 // Zeros, infinities and NaN are counted exactly, and NaN ranks lowest, as in PromQL. It is exact up to 32 values.
-// The same values give the same estimate in any order of merges.
+// The same values give the same estimate in any order of merges. It fails as undecided, and is of no further use,
+// once the values of one sign span more than 32,768 buckets.
 class DDSketch {
  public:
   using Input = double;
@@ -26,7 +27,7 @@ class DDSketch {
   void merge(const DDSketch& other);
 
   // `rank` is in [0, 1]. NaN if it is empty. Fails as undecided if the quantile lies between a negative and a positive
-  // value, where no relative bound holds.
+  // value or is subnormal, where no relative bound holds.
   double quantile(double rank) const;
 
   Shape shape() const { return shape_; }
@@ -55,7 +56,7 @@ class DDSketch {
   void count_more(std::uint64_t values);
   void add_to_buckets(std::span<const double> batch);
   void add_unusual(double value);
-  std::uint64_t bucket_of(double magnitude) const;
+
   double value_of(std::uint64_t bucket) const;
   double value_at(std::uint64_t index) const;
 

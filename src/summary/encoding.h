@@ -1,7 +1,7 @@
 #pragma once
 
 #include <bit>
-#include <cstring>
+
 #include <span>
 #include <string>
 #include <vector>
@@ -43,7 +43,7 @@ class Decoder {
     const std::uint64_t size = number();
     require(size <= rest_.size() / sizeof(Item), "an array runs past the end");
     std::vector<Item> items(size);
-    if (size != 0) std::memcpy(items.data(), rest_.data(), size * sizeof(Item));
+    rest_.copy(reinterpret_cast<char*>(items.data()), size * sizeof(Item));
     rest_.remove_prefix(size * sizeof(Item));
     return items;
   }

@@ -81,8 +81,13 @@ TYPED_TEST(EverySketch, NamesTheCauseOfABadEncoding) {
     for (std::size_t field = chance.below(14); field > 0; --field)
       encoder.number(chance.pick({0UZ, 0UZ, 0UZ, 1UZ, 40UZ, ~0UZ}));
     Result<TypeParam> decoded = TypeParam::decode(encoder.finish());
-    if (decoded) decoded->merge(sketch_of<TypeParam>(random_input<TypeParam>(200, chance)));
-    EXPECT_TRUE(decoded || decoded.error().code == ErrorCode::Corrupt);
+    if (!decoded) {
+      EXPECT_EQ(decoded.error().code, ErrorCode::Corrupt);
+      return;
+    }
+    const Result<void> merged =
+        attempt([&] { decoded->merge(sketch_of<TypeParam>(random_input<TypeParam>(200, chance))); });
+    EXPECT_TRUE(merged || merged.error().code == ErrorCode::Undecided);
   });
 }
 
@@ -162,7 +167,7 @@ TEST(DDSketch, KeepsItsBoundAtEverySizeOfValue) {
   for_seeds(3000, [](Chance& chance) {
     const Shape shape{chance.pick({1U, 7U, 50U, 8192U})};
     const double value = std::ldexp(chance.pick({1.0, -1.0, 1 + chance.real(), 2 - kUlp}),
-                                    static_cast<int>(chance.between(-1030, 1023)));
+                                    static_cast<int>(chance.between(-1021, 1023)));
     DDSketch sketch(shape);
     sketch.add(std::vector(41, value));
     EXPECT_LE(std::abs((sketch.quantile(0.5) / value) - 1), DDSketch::relative_error(shape)) << value;
@@ -178,7 +183,9 @@ TEST(DDSketch, CountsPastItsNarrowCounters) {
   EXPECT_NEAR(sketch.quantile(0.81), 9, 0.1);
 }
 
-TEST(DDSketch, DeclinesAQuantileBetweenTheSigns) {
+TEST(DDSketch, DeclinesWhatItCannotBound) {
+  EXPECT_FALSE(attempt([] { return sketch_of<DDSketch>(std::vector(50, 1e-320)).quantile(0.5); }));
+  EXPECT_FALSE(attempt([] { sketch_of<DDSketch>(std::vector(50, 1e-300)).add(std::vector{1.0}); }));
   std::vector values(50, -1.0);
   values.insert(values.end(), 50, 1.0);
   EXPECT_EQ(attempt([&] { return sketch_of<DDSketch>(values).quantile(0.5); }).error().code, ErrorCode::Undecided);
