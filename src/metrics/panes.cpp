@@ -111,9 +111,7 @@ class PanesOf final : public Panes {
     core_ = {};
     Pieces uncounted;
     const Window whole = assemble(feed, {.grid = {}, .first = span, .advance = 0}, uncounted).front();
-    Column column;
-    column.stale.resize(feed.table().slot_count());
-    std::ranges::iota(column.stale, 0);
+    Column column = unbuilt_column(feed);
     repair(column, feed,
            [&](Slot slot, State& state) { state = whole.summarize(empty_, slot, feed.table()[slot].data); });
     core_ = {span, std::move(column)};
@@ -166,6 +164,14 @@ class PanesOf final : public Panes {
       return state;
     }
   };
+
+  // Every series is stale in it, so that `repair` builds it.
+  static Column unbuilt_column(const Feed& feed) {
+    Column column;
+    column.stale.resize(feed.table().slot_count());
+    std::ranges::iota(column.stale, 0);
+    return column;
+  }
 
   Interval times_of(Interval finest) const { return {(finest.from * width_) + 1, (finest.to + 1) * width_}; }
   Interval panes_within(Interval span) const {
@@ -263,10 +269,7 @@ class PanesOf final : public Panes {
     std::vector<const Column*> children;
     for (std::int64_t index = 0; index < kPaneFanOut; ++index) children.push_back(&ready(key.child(index), feed));
     const auto [entry, is_new] = columns_.try_emplace(key);
-    if (is_new) {
-      entry->second.stale.resize(feed.table().slot_count());
-      std::ranges::iota(entry->second.stale, 0);
-    }
+    if (is_new) entry->second = unbuilt_column(feed);
     repair(entry->second, feed, [&](Slot slot, State& state) {
       for (const Column* child : children) {
         if (slot < child->states.size()) state.merge(child->states[slot]);

@@ -32,9 +32,11 @@ std::optional<summary::Sized> sized(summary::SketchFamily family, const Demand& 
   return shape ? std::optional(summary::Sized{family, *shape, series}) : std::nullopt;
 }
 
+using Forms = std::vector<std::optional<summary::Sized>>;
+
 // The sketches that meet the demand's target, and nothing for its exact form, as far as the pin allows them.
-std::vector<std::optional<summary::Sized>> forms(const Pin& pin, const Demand& demand) {
-  std::vector<std::optional<summary::Sized>> found{std::nullopt};
+Forms forms(const Pin& pin, const Demand& demand) {
+  Forms found{std::nullopt};
   if (demand.accuracy.is_exact() || pin.family) return found;
   for (const summary::SketchFamily family : summary::bind(demand.intent).sketches) {
     if (pin.sketch.value_or(family) != family) continue;
@@ -45,22 +47,22 @@ std::vector<std::optional<summary::Sized>> forms(const Pin& pin, const Demand& d
   return found;
 }
 
-bool pins_panes(const Pin& pin, const Demand& demand) {
+bool pins_panes(const Pin& pin, const Demand& demand, const Forms& allowed) {
   const auto family = summary::exact_family(demand.intent);
-  const bool fits =
-      pin.sketch ? forms(pin, demand).front().has_value() : family && pin.family.value_or(*family) == *family;
+  const bool fits = pin.sketch ? allowed.front().has_value() : family && pin.family.value_or(*family) == *family;
   return fits && (pin.family || pin.sketch || pin.pane) && pin.pane.value_or(kPaneWidths.front()) <= demand.window;
 }
 
 std::vector<std::optional<Paning>> panings(const Pin& pin, const Demand& demand) {
   const auto family = summary::exact_family(demand.intent);
-  const bool pinned = pins_panes(pin, demand);
+  const Forms allowed = forms(pin, demand);
+  const bool pinned = pins_panes(pin, demand, allowed);
   std::vector<std::optional<Paning>> found;
   if (!pinned) found.emplace_back();
   if (!family) return found;
   const std::span<const Millis> widths =
       pinned && pin.pane ? std::span(&*pin.pane, 1) : std::span<const Millis>(kPaneWidths);
-  for (const auto& sketch : forms(pin, demand)) {
+  for (const auto& sketch : allowed) {
     for (const Millis width : widths) {
       if (width * (pinned ? 1 : kPaneFanOut) <= demand.window) found.emplace_back(Paning{*family, width, sketch});
     }
@@ -180,7 +182,8 @@ Result<void> check_pin(const Query& query) {
               fmt::format("no aggregate of the query can meet its accuracy target with a {}", name_of(*pin.sketch))});
   }
   if (pin.sketch && !pin.pane) return {};
-  if (std::ranges::any_of(query.demands, [&](const Demand& demand) { return pins_panes(pin, demand); })) return {};
+  const auto fits = [&](const Demand& demand) { return pins_panes(pin, demand, forms(pin, demand)); };
+  if (std::ranges::any_of(query.demands, fits)) return {};
   std::string options;
   for (const Demand& demand : query.demands) {
     if (const auto family = summary::exact_family(demand.intent)) {
