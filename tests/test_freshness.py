@@ -56,6 +56,7 @@ def move_on(prometheus, hours):
 def test_a_sample_55_minutes_late(prometheus, precis_for, kind, idle):
     ends = {"lagging": NOW - 58 * MINUTE, "dormant": NOW - 2 * HOUR}
     prometheus.write(*history(), *(series("m", every(15, START, end), n=name) for name, end in ends.items()))
+    prometheus.settle()
     precis = precis_for(prometheus)
     before = warm(precis, prometheus)
     prometheus.write(series("m", [(NOW - 55 * MINUTE, 1e6)], n=kind))

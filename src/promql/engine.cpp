@@ -170,6 +170,10 @@ Matrix Engine::aggregation(const Expr& expr, const Grid& grid) {
   if (const auto sketch = options_.sketches.find(expr.id); sketch != options_.sketches.end() && usual_parameter) {
     return estimate(expr, sketch->second, parameter, grid);
   }
+  if (std::optional<Matrix> found = source_.aggregated(expr, parameter, grid)) {
+    std::ranges::move(std::exchange(found->notes, {}), std::back_inserter(notes_));
+    return *std::move(found);
+  }
   if (is_ranking(how.op)) return take_ranked(how, parameter, matrix(expr.args[1], grid));
   const bool of_estimates = expr.find([&](const Expr& node) { return options_.sketches.contains(node.id); }) != nullptr;
   return aggregate(how, parameter, rows(expr.args.back(), grid), grid.count,

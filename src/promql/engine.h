@@ -31,6 +31,11 @@ class Source {
   // The call over this range selector, if the source can give it more cheaply than from all the samples.
   virtual std::optional<Rows> summarized(const Expr& /*selector*/, const WindowCall& /*call*/) { return std::nullopt; }
 
+  // The aggregation, if the source can give it more cheaply than from its input. `parameter` is that of a topk.
+  virtual std::optional<Matrix> aggregated(const Expr& /*expr*/, double /*parameter*/, const Grid& /*grid*/) {
+    return std::nullopt;
+  }
+
   // A source that keeps the steps of an expression is asked for them, and calls `compute` for those that it lacks.
   using Compute = absl::FunctionRef<Matrix(const Grid&)>;
   virtual bool keeps(const Expr& /*expr*/) const { return false; }
@@ -68,6 +73,9 @@ class Engine {
   // For a range selector or a subquery.
   std::vector<Series> evaluate_range_vector(const Expr& expr, Time time);
 
+  // Those that a selector or a subquery reads.
+  Windows windows_of(const Expr& expr, const Grid& grid) const;
+
   // Whether two series that never meet could make this expression fail, by ending up with the same labels.
   static bool can_collide(const Expr& expr);
 
@@ -87,7 +95,7 @@ class Engine {
   Rows window_rows(const Expr& expr, const Grid& grid);
   Rows selector_windows(const Expr& selector, const WindowCall& call);
   Rows subquery_windows(const Expr& subquery, const WindowCall& call);
-  Windows windows_of(const Expr& expr, const Grid& grid) const;
+
   std::pair<Grid, Matrix> subquery_steps(const Expr& subquery, const Windows& windows);
   Rows noting_non_counters(const Expr& argument, const WindowCall& call, Rows rates);
 

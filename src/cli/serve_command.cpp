@@ -1,0 +1,49 @@
+#include "base/size.h"
+#include "cli/command.h"
+#include "server/serve.h"
+
+namespace precis::cli {
+namespace {
+
+using server::ServeOptions;
+
+void add_serve_flags(CLI::App& serve, ServeOptions& options) {
+  const std::string duration = "a duration such as 0s, 500ms or 1h30m";
+  serve.add_option("--upstream", options.upstream.url, "The Prometheus server, such as http://localhost:9090")
+      ->type_name("URL")
+      ->required();
+  serve.add_option("--listen", options.listen, "Where to accept requests")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+  serve.add_option("--workload", options.workload_file, "Queries to plan for, with their periods and pins")
+      ->type_name("FILE");
+  add_parsed(serve, "--max-staleness", options.max_staleness, parse_duration, duration,
+             "How long before its request an answer may have been true")
+      ->type_name("DURATION")
+      ->default_str("1s");
+  add_parsed(serve, "--allowed-lateness", options.allowed_lateness, parse_duration, duration,
+             "Promise that no sample arrives further behind the newest one; by default, whatever the upstream accepts")
+      ->type_name("DURATION");
+  add_parsed(serve, "--memory-limit", options.memory_limit, parse_size, "a size such as 512MiB or 4GiB",
+             "The most state to keep")
+      ->type_name("SIZE")
+      ->default_str("1GiB");
+  serve
+      .add_option("--upstream-concurrency", options.upstream.concurrency, "The most requests in flight to the upstream")
+      ->type_name("N")
+      ->check(CLI::Range(1, 10'000).description(""))
+      ->capture_default_str();
+  serve
+      .add_option("--upstream-ca-file", options.upstream.ca_file,
+                  "Trust these certificate authorities, not the system's")
+      ->type_name("FILE");
+}
+
+const Command kServe("serve", "Answer PromQL in front of Prometheus", [](CLI::App& flags) -> Action {
+  const auto options = std::make_shared<ServeOptions>();
+  add_serve_flags(flags, *options);
+  return [options] { return server::serve(*options); };
+});
+
+}  // namespace
+}  // namespace precis::cli
