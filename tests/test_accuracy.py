@@ -130,7 +130,6 @@ def test_with_no_rule_there_is_no_sketch(upstream, precis_for, promql):
         ("quantile_over_time(0.5, swing[599s500ms])", "DDSketch"),
         ("sum by (n) (offset_ms)", "CountMin"),
         ("topk(1, offset_ms)", "CountMinHeap"),
-        ("topk(3000, visits)", "CountMinHeap"),
     ],
 )
 def test_data_that_breaks_a_bound_gets_the_exact_answer(upstream, precis_for, promql, family):

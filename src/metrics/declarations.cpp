@@ -1,6 +1,6 @@
 #include "metrics/declarations.h"
 
-#include <fmt/format.h>
+#include <algorithm>
 
 #include "planner/plan.h"
 #include "promql/accuracy.h"
@@ -16,24 +16,37 @@ Result<promql::Expr> parse_leniently(const std::string& text) { return promql::p
 
 }  // namespace
 
+planner::Query lower_declared(const planner::WorkloadQuery& declared, const planner::Facts& facts) {
+  if (declared.language != planner::Language::PromQL) declared.refuse("there is no front end for MetricsQL");
+  planner::Query query = declared.to_query();
+  const Result<promql::Expr> expr = parse_leniently(declared.text);
+  if (!expr && (expr.error().code != ErrorCode::Unsupported || declared.pin.any()))
+    declared.refuse(expr.error().message);
+  if (!expr) {
+    query.why_no_demands = expr.error().message;
+    return query;
+  }
+  const auto stated = promql::accuracy_in_comment(declared.text);
+  if (!stated) declared.refuse(stated.error().message);
+  query.accuracy = stated->value_or(query.accuracy);
+  query.demands =
+      promql::lower(*expr, declared.range, declared.step, query.accuracy, promql::lenient_dialect()).demands;
+  if (const Result<void> fits = planner::check_pin(query, facts); !fits) declared.refuse(fits.error().message);
+  return query;
+}
+
 Declarations::Declarations(planner::Workload declared) : workload_(std::move(declared)) {
   for (std::size_t index = 0; index < workload_.queries.size(); ++index) {
     planner::WorkloadQuery& query = workload_.queries[index];
-    const auto refuse = [&](std::string_view cause) {
-      fail(ErrorCode::InvalidArgument, fmt::format("line {}: query '{}': {}", query.line, query.name, cause));
-    };
-    if (query.language != planner::Language::PromQL) refuse("precis serves PromQL only");
-    const Result<promql::Expr> expr = parse_leniently(query.text);
-    // A query that precis cannot evaluate is still valid, and is forwarded.
-    if (!expr && expr.error().code == ErrorCode::Unsupported && !query.pin.any()) continue;
-    if (!expr) refuse(expr.error().message);
-    const auto stated = promql::accuracy_in_comment(query.text);
-    if (!stated) refuse(stated.error().message);
-    query.accuracy = stated->value_or(query.accuracy);
-    const Result<void> fits = planner::check_pin(
-        {.demands = promql::lower(*expr, query.range, query.step, query.accuracy, {}).demands, .pin = query.pin});
-    if (!fits) refuse(fits.error().message);
-    by_expression_.emplace(promql::print(*expr), index);
+    if (query.language == planner::Language::Sql) continue;
+    const planner::Query& lowered = queries_.emplace_back(&query, lower_declared(query, workload_.facts)).second;
+    const auto is_pushed = [&](const planner::Demand& demand) { return workload_.facts.source(demand.source).pushed; };
+    if (!workload_.deployment.raw_data_retained || std::ranges::any_of(lowered.demands, is_pushed)) {
+      query.refuse(
+          "precis reads every metric from the upstream, so 'raw_data_retained' must be true and 'pushed' false");
+    }
+    query.accuracy = lowered.accuracy;
+    if (const auto expr = parse_leniently(query.text)) by_expression_.emplace(promql::print(*expr), index);
   }
 }
 

@@ -6,8 +6,11 @@
 #include <map>
 
 #include "metrics/kept_steps.h"
+#include "metrics/last_result.h"
 #include "metrics/panes.h"
 #include "metrics/reply.h"
+#include "planner/costs.h"
+#include "promql/aggregate.h"
 #include "promql/estimate.h"
 #include "promql/number_format.h"
 
@@ -26,8 +29,9 @@ constexpr int kLoadsAllowed = 32;
 // Grafana shows warnings, and no headers.
 std::string approximation_warning(const Route& route) {
   if (!route.guarantee) return "";
-  const bool ranks = std::ranges::any_of(
-      route.sketches, [](const auto& entry) { return entry.second.family == summary::SketchFamily::CountMinHeap; });
+  const bool ranks = std::ranges::any_of(route.planned->sketches, [](const auto& entry) {
+    return entry.second.family == summary::SketchFamily::CountMinHeap;
+  });
   return "precis: this answer is approximate: " + describe(*route.guarantee) +
          (ranks ? "; no series that is left out exceeds a returned one by more than that error" : "");
 }
@@ -38,8 +42,8 @@ class Run final : public promql::Source {
   Run(const Evaluation& job, Order order)
       : job_(job),
         order_(order),
-        keeps_state_(!job.route.plan.uses(Materialization::Query)),
-        in_pieces_(keeps_state_ && !std::ranges::all_of(job.query.kept_keys, &std::string::empty)),
+        planned_(*job.route.planned),
+        in_pieces_(job.query.expr.find([this](const Expr& node) { return keeps_steps(node); }) != nullptr),
         grid_(job.route.times.grid()),
         engine_(*this, {.dialect = &job.query.profile->dialect,
                         .request = {job.route.times.start, job.route.times.end},
@@ -47,7 +51,7 @@ class Run final : public promql::Source {
                         .order = order,
                         .in_pieces = in_pieces_,
                         .cancellation = job.cancellation,
-                        .sketches = job.route.sketches}) {
+                        .sketches = planned_.sketches}) {
     // In one order, so that no two runs can each wait for the other's feed.
     std::map<FeedId, const Feed*> feeds;
     for (const Binding& binding : job.route.bindings) feeds[binding.feed->id()] = binding.feed.get();
@@ -69,59 +73,149 @@ class Run final : public promql::Source {
   void prepare(http::Encoding encoding) {
     expects_these_times_ = !job_.route.times.is_range() && !job_.route.plan.uses(Materialization::Ingestion);
     const Expr& root = job_.query.expr;
-    if (keeps(root)) {
+    only_builds_ = !job_.route.times.is_range();
+    if (keeps_root()) {
       with_kept_root([&](KeptSteps& kept) { kept.prepare(grid_, encoding); });
     } else if (root.type == promql::Type::Vector || root.type == promql::Type::Scalar) {
-      engine_.evaluate(root, grid_);
+      engine_.compute(root, grid_);
     }
   }
 
   promql::Selection select(const Expr& selector, Interval span) override {
+    if (skips_values(selector)) return {};
     const Binding& binding = binding_of(selector);
     binding.feed->require(span);
     note_work();
     const SeriesTable& table = binding.feed->table();
     std::vector<Slot> slots = slots_of(selector, span);
-    promql::Selection selection{.labels = {},
-                                .samples_each = binding.feed->volume().samples_in(static_cast<double>(span.size()))};
+    promql::Selection selection;
     selection.labels.reserve(slots.size());
     for (const Slot slot : slots) selection.labels.push_back(&table[slot].labels);
-    selection.read = [&table, span, slots = std::move(slots)](std::size_t index, std::vector<Sample>& out) {
-      table.prefetch(slots, index, span);
-      table[slots[index]].data.read(span, out);
+    // One step of an instant selector needs only the newest sample, which is nearly always in the last moments.
+    const bool wants_newest = selector.get<promql::Selector>().range == 0 &&
+                              span.size() <= planned_.query.demands[job_.query.index_of(selector)].window + 1;
+    const Interval first = wants_newest ? span.intersection({span.to - (2 * binding.volume.interval), span.to}) : span;
+    selection.samples_each = binding.feed->volume().samples_in(static_cast<double>(first.size()));
+    selection.read = [&table, span, first, slots = std::move(slots)](std::size_t index, std::vector<Sample>& out) {
+      table.prefetch(slots, index, first);
+      const std::size_t before = out.size();
+      table[slots[index]].data.read(first, out);
+      if (out.size() == before && first != span) table[slots[index]].data.read(span, out);
     };
     return selection;
   }
 
   std::optional<promql::Rows> summarized(const Expr& selector, const promql::WindowCall& call) override {
-    const std::size_t index = job_.query.index_of(selector);
-    const planner::Demand& demand = job_.route.demands.demands[index];
-    const planner::Candidate& choice = job_.route.plan.choices[index];
-    if (!choice.paning || summary::exact_family(call.function->intent) != choice.paning->family) return std::nullopt;
-    // Over many steps, sliding through the raw samples is cheaper than two edges and some merges for each.
-    const auto steps = static_cast<double>(call.windows.grid.count);
-    const planner::Pin& pin = job_.route.demands.pin;
-    if (!pin.pane && !pin.family && !pin.sketch &&
-        planner::compute_cost(demand, steps, choice.paning) > planner::compute_cost(demand, steps)) {
-      return std::nullopt;
-    }
-    note_work();
-    const std::shared_ptr<Feed>& feed = job_.route.bindings[index].feed;
-    const auto create = [&]() -> std::shared_ptr<Derived> { return Panes::create(*choice.paning, job_.meters); };
-    const std::string key = fmt::format("{} {} {}", choice.paning->name(), choice.paning->width,
-                                        choice.sketch ? choice.sketch->shape.width : 0);
-    if (choice.sketch) promql::require_sized_for(*choice.sketch, feed->table().order().size());
-    const auto& panes = in_use_.emplace_back(
-        choice.materialization == Materialization::Query ? create() : job_.tenant.derived(key, {&feed, 1}, create));
-    if (expects_these_times_ && call.windows.grid.count == 1)
-      static_cast<Panes&>(*panes).expect(*feed, call.windows.first);
-    return static_cast<Panes&>(*panes).evaluate(*feed, slots_of(selector, call.windows.span()), call, pieces_);
+    const std::size_t demand = job_.query.index_of(selector);
+    Panes* panes = planned_.choice(demand).keys ? nullptr : panes_for(demand, call);
+    if (panes == nullptr) return std::nullopt;
+    return panes->evaluate(reader_of(demand), slots_of(selector, call.windows.span()), call);
   }
 
-  bool keeps(const Expr& expr) const override { return keeps_state_ && !job_.query.kept_keys[expr.id].empty(); }
+  std::optional<Matrix> aggregated(const Expr& expr, double parameter, const Grid& grid) override {
+    const auto ranked = planned_.demand_with(&promql::DemandNodes::result, expr);
+    if (ranked && is_ranking(expr.get<promql::Aggregate>().op) && shares(*ranked))
+      return from_shared_ranking(*ranked, parameter, grid);
+    const auto merged = planned_.demand_with(&promql::DemandNodes::aggregate, expr);
+    if (!merged || !planned_.choice(*merged).keys || order_ != Order::Fastest) return std::nullopt;
+    const Expr& selector = *planned_.nodes[*merged].own;
+    const promql::WindowCall call{expr.args.back().get<promql::Call>().function, &job_.query.profile->dialect,
+                                  engine_.windows_of(selector, grid), selector.get<promql::Selector>().range,
+                                  &job_.cancellation};
+    Panes* panes = panes_for(*merged, call);
+    if (panes == nullptr) return std::nullopt;
+    return panes->evaluate_groups(reader_of(*merged), slots_of(selector, call.windows.span()), call,
+                                  expr.get<promql::Aggregate>().grouping);
+  }
+
+  bool keeps(const Expr& expr) const override { return keeps_steps(expr) || shared_result(expr); }
 
   Matrix recall(const Expr& expr, const Grid& grid, Compute compute) override {
-    KeptSteps& kept = kept_steps(expr, grid);
+    const std::string& own = job_.query.kept_keys[expr.id];
+    return recall_as(own.empty() ? planned_.query.demands[*shared_result(expr)].result : own, expr, grid, compute);
+  }
+
+ private:
+  bool is_on_grid(const Expr& expr) const { return job_.route.times.is_range() || job_.query.is_in_subquery(expr); }
+  // Ahead of an instant, only panes and the steps of subqueries are of use later.
+  bool skips_values(const Expr& expr) const { return only_builds_ && !job_.query.is_in_subquery(expr); }
+
+  bool may_keep(const Expr& expr) const {
+    return expr.find([&](const Expr& node) {
+      return node.as<promql::Selector>() != nullptr &&
+             planned_.choice(job_.query.index_of(node)).materialization == Materialization::Query;
+    }) == nullptr;
+  }
+
+  bool shares(std::size_t demand) const {
+    const Expr& result = *planned_.nodes[demand].result;
+    return planned_.plan.demands[demand].shares_result && (is_on_grid(result) ? may_keep(result) : !only_builds_);
+  }
+
+  // The demand whose result this is, if another query reads it too. A ranking is shared before it is cut to size.
+  std::optional<std::size_t> shared_result(const Expr& expr) const {
+    const auto demand = planned_.demand_with(&promql::DemandNodes::result, expr);
+    return demand && planned_.query.demands[*demand].places == 0 && shares(*demand) ? demand : std::nullopt;
+  }
+
+  bool keeps_root() const { return !job_.query.kept_keys.front().empty() && may_keep(job_.query.expr); }
+
+  bool keeps_steps(const Expr& expr) const {
+    if (!job_.query.kept_keys[expr.id].empty()) return may_keep(expr);
+    return shared_result(expr) && is_on_grid(expr);
+  }
+
+  std::optional<Matrix> from_shared_ranking(std::size_t demand, double places, const Grid& grid) {
+    const Expr& expr = *planned_.nodes[demand].result;
+    const auto& how = expr.get<promql::Aggregate>();
+    const auto rank = [&](double how_many, Matrix input) {
+      std::vector<promql::Note> notes = std::exchange(input.notes, {});
+      Matrix ranked = take_ranked(how, how_many, std::move(input));
+      ranked.notes = std::move(notes);
+      return ranked;
+    };
+    const double most = planned_.plan.demands[demand].places;
+    const Result<Matrix> shared = attempt([&] {
+      return recall_as(fmt::format("{} {}", most, planned_.query.demands[demand].result), expr, grid,
+                       [&](const Grid& steps) { return rank(most, engine_.evaluate(expr.args.back(), steps)); });
+    });
+    // A tie for a later place is no concern of this query's.
+    if (!shared && shared.error().code == ErrorCode::Undecided) return std::nullopt;
+    return rank(places, value_or_fail(shared));
+  }
+
+  Panes::Reader reader_of(std::size_t demand) {
+    return {*job_.route.bindings[demand].feed, planned_.choice(demand).levels, job_.route.state_until, pieces_};
+  }
+
+  // Null if the plan has none for this call, or they would not pay here.
+  Panes* panes_for(std::size_t index, const promql::WindowCall& call) {
+    const planner::Demand& demand = planned_.query.demands[index];
+    const planner::Choice& choice = planned_.choice(index);
+    const std::optional<planner::Paning> paning = choice.paning();
+    if (!paning || summary::exact_family(call.function->intent) != paning->form.family) return nullptr;
+    // Over many steps, sliding through the raw samples is cheaper than two edges and some merges for each.
+    const auto steps = static_cast<double>(call.windows.grid.count);
+    const Binding& binding = job_.route.bindings[index];
+    if (steps > 1 && !planned_.query.pin.names_summary() &&
+        planner::compute_cost(demand, binding.volume, steps, *paning, choice.keys ? 1 : binding.volume.series,
+                              job_.route.costs) >
+            planner::compute_cost(demand, binding.volume, steps, job_.route.costs)) {
+      return nullptr;
+    }
+    note_work();
+    const auto create = [&]() -> std::shared_ptr<Derived> { return Panes::create(choice, job_.meters); };
+    auto& panes = static_cast<Panes&>(
+        *in_use_.emplace_back(choice.materialization == Materialization::Query
+                                  ? create()
+                                  : job_.tenant.derived(Panes::key_of(choice), {&binding.feed, 1}, create)));
+    if (expects_these_times_ && call.windows.grid.count == 1) panes.expect(reader_of(index), call.windows.first);
+    return &panes;
+  }
+
+  Matrix recall_as(const std::string& text, const Expr& expr, const Grid& grid, Compute compute) {
+    if (!is_on_grid(expr)) return recall_instant(text, expr, grid, compute);
+    KeptSteps& kept = kept_steps(text, expr, grid);
     const auto lock = job_.cancellation.lock(kept.mutex);
     const bool in_subquery = job_.query.is_in_subquery(expr);
     const bool outermost = in_subquery && !std::exchange(counting_subquery_, true);
@@ -139,16 +233,32 @@ class Run final : public promql::Source {
     return unkept ? *std::move(unkept) : kept.extract(grid, expr.id);
   }
 
- private:
+  Matrix recall_instant(const std::string& text, const Expr& expr, const Grid& grid, Compute compute) {
+    auto& last = static_cast<LastResult&>(
+        state_of(expr, text, [&](auto /*dependencies*/) { return std::make_shared<LastResult>(job_.meters); }));
+    const auto lock = job_.cancellation.lock(last.mutex);
+    if (std::optional<Matrix> found = last.find(grid.start, expr.id)) {
+      ++pieces_.reused;
+      return *std::move(found);
+    }
+    Matrix computed = compute(grid);
+    last.store(grid.start, computed, expr.id);
+    return computed;
+  }
+
   const Binding& binding_of(const Expr& selector) const { return job_.route.bindings[job_.query.index_of(selector)]; }
 
   std::vector<Slot> slots_of(const Expr& selector, Interval span) const {
+    if (skips_values(selector)) return {};
     const Binding& binding = binding_of(selector);
-    promql::Matchers filter = selector.get<promql::Selector>().matchers;
-    std::erase_if(filter,
-                  [&](const promql::Matcher& one) { return std::ranges::contains(binding.feed->matchers(), one); });
     // Series from other pieces of the range must be there to collide with.
-    return binding.feed->table().select(filter, in_pieces_ && job_.query.can_collide ? binding.span.hull(span) : span);
+    std::vector<Slot> slots =
+        binding.feed->table().select(binding.feed->beyond(selector.get<promql::Selector>().matchers),
+                                     in_pieces_ && job_.query.can_collide ? binding.span.hull(span) : span);
+    if (const auto sketch = planned_.sketches.find(selector.id); sketch != planned_.sketches.end()) {
+      promql::require_sized_for(sketch->second, slots.size());
+    }
+    return slots;
   }
 
   // A step of the request counts as built if any samples or panes were read for it.
@@ -161,33 +271,38 @@ class Run final : public promql::Source {
     return result;
   }
 
-  KeptSteps& kept_steps(const Expr& expr, const Grid& grid) {
-    const promql::Dialect& dialect = job_.query.profile->dialect;
+  // The state under this key for the expression's feeds, which `make` gives the first time.
+  template <class Make>
+  Derived& state_of(const Expr& expr, std::string key, Make make) {
     std::vector<KeptSteps::Dependency> dependencies;
     std::vector<std::shared_ptr<Feed>> feeds;
-    for (promql::Input input : promql::inputs_of(expr, {}, dialect)) {
+    for (promql::Input input : promql::inputs_of(expr, {}, job_.query.profile->dialect)) {
       feeds.push_back(binding_of(*std::exchange(input.selector, nullptr)).feed);
       dependencies.push_back({feeds.back()->id(), input});
     }
-    std::string key = fmt::format("{} {} {} {} {}", job_.query.kept_keys[expr.id], grid.step, grid.phase(),
-                                  std::to_underlying(order_), job_.sighting.profile_epoch);
-    // Estimates are never mistaken for exact steps, or for those of another sketch.
-    for (const auto& [node, sketch] : job_.route.sketches) {
+    key += fmt::format(" {} {}", std::to_underlying(order_), job_.sighting.profile_epoch);
+    // Estimates are never mistaken for exact values, or for those of another sketch.
+    for (const auto& [node, sketch] : planned_.sketches) {
       if (expr.find([&](const Expr& below) { return below.id == node; }) == nullptr) continue;
       key += fmt::format(" {}:{}:{}:{}", node - expr.id, name_of(sketch.family), sketch.shape.width, sketch.shape.rows);
     }
+    return *in_use_.emplace_back(job_.tenant.derived(
+        std::move(key), feeds, [&]() -> std::shared_ptr<Derived> { return make(std::move(dependencies)); }));
+  }
+
+  KeptSteps& kept_steps(const std::string& text, const Expr& expr, const Grid& grid) {
     return static_cast<KeptSteps&>(
-        *in_use_.emplace_back(job_.tenant.derived(key, feeds, [&]() -> std::shared_ptr<Derived> {
+        state_of(expr, fmt::format("steps {} {} {}", grid.step, grid.phase(), text), [&](auto dependencies) {
           return std::make_shared<KeptSteps>(grid, std::move(dependencies), job_.settings.memory_limit / 4,
                                              job_.meters);
-        })));
+        }));
   }
 
   // Calls `use` with the steps of the whole query, or returns them if they were too many to keep.
   template <class Use>
   std::optional<Matrix> with_kept_root(Use use) {
     const Expr& root = job_.query.expr;
-    KeptSteps& kept = kept_steps(root, grid_);
+    KeptSteps& kept = kept_steps(job_.query.kept_keys[root.id], root, grid_);
     const auto lock = job_.cancellation.lock(kept.mutex);
     std::optional<Matrix> unkept = kept.fill(grid_, root.id, [&](const Grid& missing) {
       return while_computing(missing, [&](const Grid& steps) { return engine_.compute(root, steps); });
@@ -204,7 +319,7 @@ class Run final : public promql::Source {
       kept.write(grid_, body);
       notes = kept.notes(grid_, root.id);
     };
-    const std::optional<Matrix> result = keeps(root) ? with_kept_root(write_kept) : engine_.compute(root, grid_);
+    const std::optional<Matrix> result = keeps_root() ? with_kept_root(write_kept) : engine_.compute(root, grid_);
     if (result) write_matrix(body, *result, grid_);
     return result ? result->notes : notes;
   }
@@ -221,7 +336,7 @@ class Run final : public promql::Source {
       write_matrix(body, engine_.evaluate_range_vector(root, grid_.start));
       return {};
     }
-    const Matrix result = engine_.compute(root, grid_);
+    const Matrix result = engine_.evaluate(root, grid_);
     if (root.type == promql::Type::Scalar) {
       require_close_enough(result.row(0)[0]);
       open_reply(body, "scalar");
@@ -235,7 +350,8 @@ class Run final : public promql::Source {
 
   const Evaluation& job_;
   const Order order_;
-  const bool keeps_state_;
+  const Planned& planned_;
+  bool only_builds_ = false;
   const bool in_pieces_;
   const Grid grid_;
   std::vector<std::shared_lock<std::shared_timed_mutex>> locks_;

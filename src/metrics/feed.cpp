@@ -9,6 +9,8 @@ namespace {
 
 // Sealed samples this close to the open window stay in memory, since the windows of new steps reach into them.
 constexpr Millis kRecentHistory = 15 * kMinute;
+// What has just been read stays until the evaluation that asked for it is done.
+constexpr auto kTimeToUse = std::chrono::seconds(20);
 
 FeedId next_feed_id() {
   static std::atomic<FeedId> last = 0;
@@ -27,6 +29,11 @@ Feed::Feed(promql::Matchers matchers, RemoteReader& reader, const Settings& sett
       series_memory_(meters, Holding::Series),
       series_count_(meters.series) {
   measure();
+}
+
+promql::Matchers Feed::beyond(promql::Matchers narrower) const {
+  std::erase_if(narrower, [&](const promql::Matcher& matcher) { return std::ranges::contains(matchers_, matcher); });
+  return narrower;
 }
 
 void Feed::add_dependent(std::weak_ptr<Derived> state) {
@@ -130,6 +137,7 @@ void Feed::read_plainly(Interval span, const Sighting& sighting, const Cancellat
   for (const Slot slot : table_.order()) {
     if (!returned[slot] && table_[slot].seen.overlaps(span)) fetched.push_back({slot, {}, span});
   }
+  hold(span, Clock::now() + kTimeToUse);
   apply(span, std::move(fetched), began, sighting, cancellation);
 }
 
@@ -187,18 +195,24 @@ void Feed::load(Interval span, const Sighting& sighting, const Cancellation& can
   for (const Interval part : missing.without(coverage_.held())) read_plainly(part, sighting, cancellation);
 }
 
-Feed::Outlook Feed::outlook(Interval span, Instant not_before, planner::Volume assumed) const {
+Feed::Outlook Feed::outlook(Interval span, Instant not_before, planner::Volume assumed,
+                            const planner::OperationCosts& costs) const {
   const auto shared = lock();
   const IntervalSet doubtful = coverage_.doubtful(span, not_before);
-  Outlook found{.volume = volume_,
+  Outlook found{.volume = volume_.value_or(assumed),
                 .knows_start = coverage_.known().contains({span.from, span.from}),
                 .current = doubtful.empty()};
-  const planner::Volume volume = volume_.value_or(assumed);
   for (const Interval part : doubtful) {
-    found.refresh_cost += coverage_.followed().contains(part) ? planner::tail_read_cost(volume, volume.interval, 0)
-                                                              : planner::read_cost(volume, part.size());
+    found.refresh_cost += coverage_.followed().contains(part)
+                              ? planner::tail_read_cost(found.volume, found.volume.interval, 0, costs)
+                              : planner::read_cost(found.volume, part.size(), costs);
   }
   return found;
+}
+
+std::optional<planner::Volume> Feed::measured_volume() const {
+  const auto shared = lock();
+  return volume_;
 }
 
 void Feed::require(Interval span) {
@@ -208,7 +222,12 @@ void Feed::require(Interval span) {
 
 void Feed::want(Interval span, Instant until) {
   const std::scoped_lock lock(registry_mutex_);
-  wanted_[std::chrono::ceil<std::chrono::minutes>(until)].add(span);
+  wanted_.add(span, until);
+}
+
+void Feed::hold(Interval span, Instant until) {
+  const std::scoped_lock lock(registry_mutex_);
+  held_.add(span, until);
 }
 
 bool Feed::sweep() {
@@ -216,16 +235,17 @@ bool Feed::sweep() {
   if (!turn) return true;
   const auto lock = Cancellation::lock_soon(data_mutex_);
   if (!lock) return true;
-  IntervalSet wanted;
-  {
-    const std::scoped_lock registry(registry_mutex_);
-    wanted_.erase(wanted_.begin(), wanted_.lower_bound(Clock::now()));
-    for (const auto& [until, spans] : wanted_) wanted.add(spans);
-  }
+  std::unique_lock registry(registry_mutex_);
+  IntervalSet wanted = wanted_.live();
+  const IntervalSet held = held_.live();
+  registry.unlock();
   if (wanted.overlaps(coverage_.followed())) wanted.add({wanted.within(coverage_.followed()).hull().from, kLatest});
   // Trimming costs a chunk for each series, so a sliding range is let grow a little first.
   for (const Interval unwanted : coverage_.known().without(wanted)) {
     if (unwanted.size() > kRecentHistory || !wanted.overlaps({unwanted.from - 1, unwanted.to + 1})) drop(unwanted);
+  }
+  for (const Interval unheld : coverage_.held().within(history()).without(held)) {
+    if (unheld.size() > kRecentHistory) release(unheld);
   }
   return !wanted.empty();
 }
@@ -235,7 +255,11 @@ void Feed::release_history() {
   if (!turn) return;
   const auto lock = Cancellation::lock_soon(data_mutex_);
   if (!lock) return;
-  for (const Interval part : coverage_.sealed().within(history())) {
+  release(history());
+}
+
+void Feed::release(Interval span) {
+  for (const Interval part : coverage_.sealed().within(span)) {
     coverage_.release(part);
     for (const Slot slot : table_.order()) table_[slot].data.erase(part);
   }
@@ -269,7 +293,12 @@ void Feed::measure() {
   sample_memory_.set(size.sample_bytes);
   series_memory_.set(size.other_bytes + sizeof(Feed) + kFixedBytes);
   series_count_.set(table_.order().size());
-  if (volume_) volume_ = size.volume;
+  if (!volume_) return;
+  volume_ = size.volume;
+  const auto span = static_cast<double>(coverage_.held().within({kEarliest, newest_}).size());
+  const double samples = size.volume.series * size.volume.samples_in(span);
+  if (samples > 0)
+    volume_->sample_bytes = std::min(static_cast<double>(size.sample_bytes) / samples, double{sizeof(Sample)});
 }
 
 }  // namespace precis::metrics

@@ -1,14 +1,15 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <mutex>
 #include <shared_mutex>
 
 #include "metrics/coverage.h"
 #include "metrics/derived.h"
+#include "metrics/leases.h"
 #include "metrics/tail_read.h"
 #include "metrics/watch.h"
+#include "planner/deployment.h"
 
 namespace precis::metrics {
 
@@ -25,6 +26,8 @@ class Feed {
 
   FeedId id() const { return id_; }
   const promql::Matchers& matchers() const { return matchers_; }
+  // Those that the feed has not applied already.
+  promql::Matchers beyond(promql::Matchers narrower) const;
   void add_dependent(std::weak_ptr<Derived> state);
 
   // Makes what the feed knows of `span` true of the upstream at `not_before` or later, reading whatever is in doubt.
@@ -34,13 +37,16 @@ class Feed {
   void load(Interval span, const Sighting& sighting, const Cancellation& cancellation);
 
   struct Outlook {
-    std::optional<planner::Volume> volume;  // Unset before the first read.
+    planner::Volume volume;
     bool knows_start = false;
     bool current = false;
     double refresh_cost = 0;
   };
   // What `refresh` would do. `assumed` stands in until the volume has been measured.
-  Outlook outlook(Interval span, Instant not_before, planner::Volume assumed) const;
+  Outlook outlook(Interval span, Instant not_before, planner::Volume assumed,
+                  const planner::OperationCosts& costs) const;
+  // Unset before the first read.
+  std::optional<planner::Volume> measured_volume() const;
 
   // The next three need this lock to be held.
   [[nodiscard]] std::shared_lock<std::shared_timed_mutex> lock() const { return std::shared_lock(data_mutex_); }
@@ -50,9 +56,11 @@ class Feed {
 
   // Asks to keep what is known of `span` until then.
   void want(Interval span, Instant until);
+  // Asks to keep its raw samples in memory too. Other sealed ones go, and derived state outlives them.
+  void hold(Interval span, Instant until);
   // Forgets whatever is no longer wanted. Says whether anything still is.
   bool sweep();
-  // Drops the raw samples that are sealed, which derived state outlives.
+  // Drops the sealed samples even if they are held.
   void release_history();
   // For samples that turned out to be corrupt.
   void forget();
@@ -72,6 +80,7 @@ class Feed {
   void apply(Interval span, std::vector<Fetched> fetched, Instant began, const Sighting& sighting,
              const Cancellation& cancellation);
   Interval history() const;
+  void release(Interval span);
   void drop(Interval span);
   void notify(const Change& change);
   void measure();
@@ -98,7 +107,8 @@ class Feed {
 
   std::mutex registry_mutex_;
   std::vector<std::weak_ptr<Derived>> dependents_;
-  std::map<Instant, IntervalSet> wanted_;  // By when it lapses.
+  Leases wanted_;
+  Leases held_;
 
   Share sample_memory_;
   Share series_memory_;

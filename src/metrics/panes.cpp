@@ -1,12 +1,16 @@
 #include "metrics/panes.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <list>
 #include <map>
 #include <mutex>
 #include <numeric>
 #include <ranges>
 
 #include "base/parallel.h"
+#include "metrics/pane_rows.h"
 #include "promql/aggregate.h"
 #include "summary/dd_sketch.h"
 #include "summary/kll.h"
@@ -17,7 +21,7 @@ namespace {
 using planner::kPaneFanOut;
 
 constexpr Millis kExpectedWithin = 2 * kSecond;
-constexpr auto kReachPeriod = std::chrono::minutes(15);
+constexpr auto kTrimEvery = std::chrono::seconds(10);
 
 // A pane that covers `size` of the finest ones, a power of the fan-out, from number `first`, a multiple of it.
 struct PaneKey {
@@ -29,12 +33,16 @@ struct PaneKey {
   auto operator<=>(const PaneKey&) const = default;
 };
 
-// The fewest panes that cover exactly these finest ones, in time order.
-std::vector<PaneKey> cover(Interval finest) {
+// The fewest panes of this many levels that cover exactly these finest ones, in time order.
+std::vector<PaneKey> cover(Interval finest, int levels) {
   std::vector<PaneKey> keys;
   for (std::int64_t first = finest.from; first <= finest.to; first += keys.back().size) {
     std::int64_t size = 1;
-    while (first % (size * kPaneFanOut) == 0 && first + (size * kPaneFanOut) - 1 <= finest.to) size *= kPaneFanOut;
+    for (int level = 1;
+         level < levels && first % (size * kPaneFanOut) == 0 && first + (size * kPaneFanOut) - 1 <= finest.to;
+         ++level) {
+      size *= kPaneFanOut;
+    }
     keys.push_back({size, first});
   }
   return keys;
@@ -74,16 +82,34 @@ struct SketchOfValues {
   S sketch;
 };
 
+// The value of an aggregate over this many series, from one state that has seen all their samples.
+promql::Value read_out_group(const promql::WindowCall& call, std::size_t step, const summary::Sum& sum,
+                             std::size_t series) {
+  promql::Value value = read_out(call, step, sum);
+  if (call.function->id != promql::FunctionId::SumOverTime) return value;
+  if (!std::isfinite(value.value)) promql::undecided("a sum that is not finite");
+  // The upstream rounds once for each series' compensated sum, and once more as it adds each to the group's.
+  value.slack =
+      sum.plain_slack() * std::min(1.0, (2 * static_cast<double>(series) + 2) / static_cast<double>(sum.count()));
+  return value;
+}
+
+template <class State>
+promql::Value read_out_group(const promql::WindowCall& call, std::size_t step, const State& state,
+                             std::size_t /*series*/) {
+  return read_out(call, step, state);
+}
+
 template <summary::Summary State>
 class PanesOf final : public Panes {
  public:
-  PanesOf(Millis width, State empty, Meters& meters)
-      : Panes(meters, Holding::Panes), width_(width), empty_(std::move(empty)) {}
+  PanesOf(const planner::Choice& choice, State empty, Meters& meters)
+      : Panes(meters, Holding::Panes), width_(choice.pane), empty_(std::move(empty)), rows_(choice.keys) {}
 
-  promql::Rows evaluate(Feed& feed, std::vector<Slot> slots, const promql::WindowCall& call, Pieces& pieces) override {
+  promql::Rows evaluate(const Reader& reader, std::vector<Slot> slots, const promql::WindowCall& call) override {
     const std::scoped_lock lock(mutex_);
-    std::vector<Window> windows = assemble(feed, call.windows, pieces);
-    if (std::exchange(resized_, false)) measure();
+    const Feed& feed = reader.feed;
+    std::vector<Window> windows = assemble(reader, call.windows);
 
     const double edge_samples = feed.volume().samples_in(static_cast<double>(width_));
     promql::Rows rows{.labels = {},
@@ -97,33 +123,59 @@ class PanesOf final : public Panes {
       for (std::size_t step = 0; step < windows.size(); ++step) {
         table.prefetch(slots, index, windows[step].before);
         table.prefetch(slots, index, windows[step].after);
-        const State state = windows[step].summarize(empty, slots[index], table[slots[index]].data);
+        State state = empty;
+        windows[step].add_to(state, slots[index],
+                             [&](Interval edge) { state.add(live_samples(table[slots[index]].data, edge)); });
         if (state.count() != 0) row.set(step, read_out(call, step, state));
       }
     };
     return rows;
   }
 
-  void expect(Feed& feed, Interval window) override {
+  promql::Matrix evaluate_groups(const Reader& reader, const std::vector<Slot>& slots, const promql::WindowCall& call,
+                                 const promql::Grouping& grouping) override {
+    const std::scoped_lock lock(mutex_);
+    const SeriesTable& table = reader.feed.table();
+    const std::vector<Window> windows = assemble(reader, call.windows);
+    std::vector<PaneRows::Row> rows = slots;
+    rows_.to_rows(rows);
+    promql::Groups groups(grouping);
+    for (std::size_t place = 0; place < rows.size(); ++place) groups.add(rows_.labels_of_group(rows[place]), place);
+
+    promql::Matrix result(groups.keys, windows.size(), promql::Slack::Possible);
+    promql::Claim::check(rows.size(), sizeof(State));
+    for (std::size_t step = 0; step < windows.size(); ++step) {
+      call.cancellation->check();
+      std::vector<State> states(rows.size(), empty_);
+      parallel_for(rows.size(), 300 * rows_.series_each(),
+                   [&](std::size_t place) { add_window(states[place], rows[place], windows[step], table); });
+      for (std::size_t group = 0; group < result.rows(); ++group) {
+        State state = empty_;
+        for (const std::size_t place : groups.members[group]) state.merge(states[place]);
+        if (state.count() != 0) result.row(group).set(step, read_out_group(call, step, state, slots.size()));
+      }
+    }
+    result.settle_slack();
+    return result;
+  }
+
+  void expect(const Reader& reader, Interval window) override {
     const std::scoped_lock lock(mutex_);
     const Interval span{window.from + kExpectedWithin, window.to - kExpectedWithin};
-    if (span.size() < 2 * width_ || rows_in_use_ != 0) return;
-    core_ = {};
-    Pieces uncounted;
-    const Window whole = assemble(feed, {.grid = {}, .first = span, .advance = 0}, uncounted).front();
-    Column column = unbuilt_column(feed);
-    repair(column, feed,
-           [&](Slot slot, State& state) { state = whole.summarize(empty_, slot, feed.table()[slot].data); });
-    core_ = {span, std::move(column)};
+    if (span.size() < 2 * width_ || rows_in_use_ != 0 || has_core_for(window)) return;
+    // Each window that the panes serve has a core of its own.
+    std::erase_if(cores_, [&](const Core& core) { return core.span.size() == span.size(); });
+    const Window whole = assemble(reader, {.grid = {}, .first = span, .advance = 0}).front();
+    Column column = unbuilt_column(reader.feed);
+    repair(column, [&](PaneRows::Row row, State& state) { add_window(state, row, whole, reader.feed.table()); });
+    cores_.push_back({span, std::move(column), reader.until});
     measure();
   }
 
   void invalidate(const Change& change) override {
     const std::scoped_lock lock(mutex_);
-    if (core_.span.overlaps(change.times)) {
-      core_ = {};
-      resized_ = true;
-    }
+    resized_ =
+        std::erase_if(cores_, [&](const Core& core) { return core.span.overlaps(change.times); }) != 0 || resized_;
     std::erase_if(columns_, [&](auto& entry) {
       auto& [key, column] = entry;
       const Interval times = times_of(key.finest());
@@ -131,7 +183,7 @@ class PanesOf final : public Panes {
       for (const SeriesChange& series : change.series) {
         if (series.times.overlaps(times)) column.stale.push_back(series.slot);
       }
-      const bool lost = change.series.empty() || column.stale.size() > column.states.size();
+      const bool lost = change.series.empty() || column.stale.size() > 2 * change.series.size() + column.states.size();
       resized_ = resized_ || lost;
       return lost;
     });
@@ -140,7 +192,7 @@ class PanesOf final : public Panes {
 
  private:
   struct Column {
-    std::vector<State> states;  // By slot. A series past the end has no samples here.
+    std::vector<State> states;  // By row. A row past the end has no samples here.
     std::vector<Slot> stale;    // Series to summarise again.
     std::size_t bytes = 0;
   };
@@ -148,6 +200,7 @@ class PanesOf final : public Panes {
   struct Core {
     Interval span;
     Column column;
+    Instant until;
   };
 
   struct Window {
@@ -155,15 +208,36 @@ class PanesOf final : public Panes {
     std::vector<const Column*> panes;
     Interval after;
 
-    State summarize(State state, Slot slot, const SeriesData& data) const {
-      state.add(live_samples(data, before));
+    // In time order.
+    template <class AddEdge>
+    void add_to(State& state, PaneRows::Row row, AddEdge add_edge) const {
+      add_edge(before);
       for (const Column* pane : panes) {
-        if (slot < pane->states.size()) state.merge(pane->states[slot]);
+        if (row < pane->states.size()) state.merge(pane->states[row]);
       }
-      state.add(live_samples(data, after));
-      return state;
+      add_edge(after);
     }
   };
+
+  void add_samples(State& state, std::size_t row, Interval span, const SeriesTable& table) const {
+    rows_.for_each_series(row, [&](Slot slot) { state.add(live_samples(table[slot].data, span)); });
+  }
+
+  void add_window(State& state, PaneRows::Row row, const Window& window, const SeriesTable& table) const {
+    window.add_to(state, row, [&](Interval edge) { add_samples(state, row, edge, table); });
+  }
+
+  const Core* core_within(Interval span) const {
+    const auto found = std::ranges::find_if(
+        cores_, [&](const Core& core) { return span.contains(core.span) && span.size() - core.span.size() < width_; });
+    return found == cores_.end() ? nullptr : &*found;
+  }
+
+  // Another reader of this window has been here just now.
+  bool has_core_for(Interval window) const {
+    const Core* core = core_within(window);
+    return core != nullptr && std::abs(window.to - kExpectedWithin - core->span.to) < kExpectedWithin / 2;
+  }
 
   // Every series is stale in it, so that `repair` builds it.
   static Column unbuilt_column(const Feed& feed) {
@@ -179,50 +253,49 @@ class PanesOf final : public Panes {
   }
 
   // Splits each window into panes that are ready and two edges of raw samples.
-  std::vector<Window> assemble(Feed& feed, const promql::Windows& spans, Pieces& pieces) {
-    const auto uses_core = [&](Interval span) {
-      return !core_.span.empty() && span.contains(core_.span) && span.size() - core_.span.size() < width_;
-    };
+  std::vector<Window> assemble(const Reader& reader, const promql::Windows& spans) {
+    Feed& feed = reader.feed;
+    rows_.update(feed.table());
     IntervalSet used;
     std::vector<Window> windows(spans.grid.count);
     for (std::size_t step = 0; step < windows.size(); ++step) {
       const Interval span = spans.at(step);
       const Interval panes = panes_within(span);
-      const Interval inner = uses_core(span) ? core_.span : (panes.empty() ? Interval{} : times_of(panes));
+      const Core* core = core_within(span);
+      const Interval inner = core != nullptr ? core->span : (panes.empty() ? Interval{} : times_of(panes));
       windows[step].before = inner.empty() ? span : Interval{span.from, inner.from - 1};
       windows[step].after = inner.empty() ? Interval{} : Interval{inner.to + 1, span.to};
       feed.require(windows[step].before);
       feed.require(windows[step].after);
-      if (uses_core(span)) {
-        windows[step].panes.push_back(&core_.column);
-        pieces.reused += panes.size();
+      if (core != nullptr) {
+        windows[step].panes.push_back(&core->column);
+        reader.pieces.reused += panes.size();
       } else {
         used.add(panes);
       }
     }
-    drop_unreached(used);
+    leases_.add({panes_within(spans.first).from, kLatest}, reader.until);
+    drop_unleased();
     const std::int64_t built = build_finest(feed, used);
-    pieces.built += built;
-    pieces.reused += used.size() - built;
+    reader.pieces.built += built;
+    reader.pieces.reused += used.size() - built;
     for (std::size_t step = 0; step < windows.size(); ++step) {
-      if (uses_core(spans.at(step))) continue;
-      for (const PaneKey key : cover(panes_within(spans.at(step)))) windows[step].panes.push_back(&ready(key, feed));
+      if (!windows[step].panes.empty()) continue;
+      for (const PaneKey key : cover(panes_within(spans.at(step)), reader.levels))
+        windows[step].panes.push_back(&ready(key, feed));
     }
+    if (std::exchange(resized_, false)) measure();
     return windows;
   }
 
-  // Windows move on, and kept steps stand in for the panes behind them. A pane goes once no window has reached it
-  // for one whole period and the next.
-  void drop_unreached(const IntervalSet& reached) {
-    if (Clock::now() > period_began_ + kReachPeriod && rows_in_use_ == 0) {
-      reached_before_.add(reached_);
-      reached_before_.add(reached);
-      std::erase_if(columns_, [&](const auto& entry) { return !reached_before_.contains(entry.first.finest()); });
-      reached_before_ = std::exchange(reached_, {});
-      period_began_ = Clock::now();
-      resized_ = true;
-    }
-    reached_.add(reached);
+  // Windows move on, and kept steps stand in for the panes behind them.
+  void drop_unleased() {
+    if (Clock::now() < trimmed_at_ + kTrimEvery || rows_in_use_ != 0) return;
+    trimmed_at_ = Clock::now();
+    const IntervalSet leased = leases_.live();
+    std::erase_if(cores_, [&](const Core& core) { return trimmed_at_ > core.until; });
+    std::erase_if(columns_, [&](const auto& entry) { return !leased.contains(entry.first.finest()); });
+    resized_ = true;
   }
 
   // Returns how many had to be built or repaired.
@@ -236,7 +309,7 @@ class PanesOf final : public Panes {
       if (column.stale.empty()) continue;
       const Interval times = times_of(key.finest());
       feed.require(times);
-      repair(column, feed, [&](Slot slot, State& state) { state.add(live_samples(feed.table()[slot].data, times)); });
+      repair(column, [&](PaneRows::Row row, State& state) { add_samples(state, row, times, feed.table()); });
       ++repaired;
     }
     for (const Interval run : missing) build_run(feed, run);
@@ -247,17 +320,19 @@ class PanesOf final : public Panes {
   void build_run(Feed& feed, Interval run) {
     feed.require(times_of(run));
     const SeriesTable& table = feed.table();
-    promql::Claim::check(static_cast<std::size_t>(run.size()), sizeof(Column) + (table.slot_count() * sizeof(State)));
+    promql::Claim::check(static_cast<std::size_t>(run.size()), sizeof(Column) + (rows_.count() * sizeof(State)));
     std::vector<Column> built(static_cast<std::size_t>(run.size()));
-    for (Column& column : built) column.states.resize(table.slot_count(), empty_);
+    for (Column& column : built) column.states.resize(rows_.count(), empty_);
     const double samples = feed.volume().samples_in(static_cast<double>(times_of(run).size()));
-    parallel_for(table.slot_count(), 100 + (5 * samples), [&](std::size_t slot) {
-      for (Samples rest = live_samples(table[static_cast<Slot>(slot)].data, times_of(run)); !rest.empty();) {
-        const std::int64_t pane = floor_div(rest.front().time - 1, width_);
-        const auto end = std::ranges::upper_bound(rest, times_of({pane, pane}).to, {}, &Sample::time);
-        built.at(static_cast<std::size_t>(pane - run.from)).states[slot].add({rest.begin(), end});
-        rest = {end, rest.end()};
-      }
+    parallel_for(rows_.count(), (100 + (5 * samples)) * rows_.series_each(), [&](std::size_t row) {
+      rows_.for_each_series(row, [&](Slot slot) {
+        for (Samples rest = live_samples(table[slot].data, times_of(run)); !rest.empty();) {
+          const std::int64_t pane = floor_div(rest.front().time - 1, width_);
+          const auto end = std::ranges::upper_bound(rest, times_of({pane, pane}).to, {}, &Sample::time);
+          built.at(static_cast<std::size_t>(pane - run.from)).states[row].add({rest.begin(), end});
+          rest = {end, rest.end()};
+        }
+      });
     });
     for (std::int64_t pane = run.from; Column& column : built) count_bytes(columns_[{1, pane++}] = std::move(column));
   }
@@ -270,22 +345,21 @@ class PanesOf final : public Panes {
     for (std::int64_t index = 0; index < kPaneFanOut; ++index) children.push_back(&ready(key.child(index), feed));
     const auto [entry, is_new] = columns_.try_emplace(key);
     if (is_new) entry->second = unbuilt_column(feed);
-    repair(entry->second, feed, [&](Slot slot, State& state) {
+    repair(entry->second, [&](PaneRows::Row row, State& state) {
       for (const Column* child : children) {
-        if (slot < child->states.size()) state.merge(child->states[slot]);
+        if (row < child->states.size()) state.merge(child->states[row]);
       }
     });
     return entry->second;
   }
 
   template <class Summarize>
-  void repair(Column& column, const Feed& feed, Summarize summarize) {
+  void repair(Column& column, Summarize summarize) {
     std::vector<Slot>& stale = column.stale;
-    if (!std::ranges::is_sorted(stale)) std::ranges::sort(stale);
-    stale.erase(std::ranges::unique(stale).begin(), stale.end());
-    column.states.reserve(feed.table().slot_count());
-    column.states.resize(feed.table().slot_count(), empty_);
-    parallel_for(stale.size(), 50,
+    rows_.to_rows(stale);
+    column.states.reserve(rows_.count());
+    column.states.resize(rows_.count(), empty_);
+    parallel_for(stale.size(), 50 * rows_.series_each(),
                  [&](std::size_t index) { summarize(stale[index], column.states[stale[index]] = State(empty_)); });
     stale = std::vector<Slot>();
     count_bytes(column);
@@ -298,7 +372,8 @@ class PanesOf final : public Panes {
   }
 
   void measure() {
-    std::size_t bytes = sizeof *this + core_.column.bytes;
+    std::size_t bytes = sizeof *this + rows_.bytes();
+    for (const Core& core : cores_) bytes += core.column.bytes;
     for (const auto& [key, column] : columns_) bytes += column.bytes;
     memory.set(bytes);
   }
@@ -309,24 +384,32 @@ class PanesOf final : public Panes {
   // ready can be read without this mutex.
   std::mutex mutex_;
   std::map<PaneKey, Column> columns_;
-  Core core_;
+  PaneRows rows_;
+  std::list<Core> cores_;
   bool resized_ = false;
   std::atomic<int> rows_in_use_ = 0;  // They point into the columns.
-  IntervalSet reached_;
-  IntervalSet reached_before_;
-  Instant period_began_ = Clock::now();
+  Leases leases_;
+  Instant trimmed_at_ = Clock::now();
 };
 
 }  // namespace
 
-std::shared_ptr<Panes> Panes::create(planner::Paning paning, Meters& meters) {
+std::shared_ptr<Panes> Panes::create(const planner::Choice& choice, Meters& meters) {
   const auto of = [&]<class State>(State empty) -> std::shared_ptr<Panes> {
-    return std::make_shared<PanesOf<State>>(paning.width, std::move(empty), meters);
+    return std::make_shared<PanesOf<State>>(choice, std::move(empty), meters);
   };
-  if (paning.sketch && paning.sketch->family == summary::SketchFamily::Kll)
-    return of(SketchOfValues<summary::Kll>{summary::Kll(paning.sketch->shape)});
-  if (paning.sketch) return of(SketchOfValues<summary::DDSketch>{summary::DDSketch(paning.sketch->shape)});
-  return summary::with_state_type(paning.family, [&]<class State>(std::type_identity<State>) { return of(State{}); });
+  const auto& [family, sketch] = choice.forms.front();
+  if (!sketch)
+    return summary::with_state_type(family, [&]<class State>(std::type_identity<State>) { return of(State{}); });
+  return sketch->family == summary::SketchFamily::Kll
+             ? of(SketchOfValues<summary::Kll>{summary::Kll(sketch->shape)})
+             : of(SketchOfValues<summary::DDSketch>{summary::DDSketch(sketch->shape)});
+}
+
+std::string Panes::key_of(const planner::Choice& choice) {
+  const planner::Form& form = choice.forms.front();
+  return fmt::format("{} {} {} {}", form.name(), choice.pane, form.sketch ? form.sketch->shape.width : 0,
+                     choice.keys ? fmt::format("{}", *choice.keys) : "");
 }
 
 }  // namespace precis::metrics

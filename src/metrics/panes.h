@@ -5,25 +5,39 @@
 
 #include "metrics/feed.h"
 #include "metrics/request.h"
-#include "planner/costs.h"
+#include "planner/choice.h"
 #include "promql/window_call.h"
 
 namespace precis::metrics {
 
-// Summaries of one family for every series of a feed, a column of them for each slice of time. Pane k of width w
-// holds the samples after k*w up to (k+1)*w. Coarser panes stand above finer ones, so a window takes O(log n) merges.
+// Summaries of one form for every series of a feed, or every group of them, a column for each slice of time. Pane k of
+// width w holds the samples after k*w up to (k+1)*w. Coarser panes may stand above finer ones, so that a window takes
+// O(log n) merges.
 class Panes : public Derived {
  public:
-  static std::shared_ptr<Panes> create(planner::Paning paning, Meters& meters);
+  static std::shared_ptr<Panes> create(const planner::Choice& choice, Meters& meters);
+  // Choices with one key can use the same panes.
+  static std::string key_of(const planner::Choice& choice);
 
-  // The call for these series of the feed, whose lock the caller holds while it uses the rows. Builds and repairs
-  // the panes that it needs; the edges of each window come from raw samples.
-  virtual promql::Rows evaluate(Feed& feed, std::vector<Slot> slots, const promql::WindowCall& call,
-                                Pieces& pieces) = 0;
+  // The caller holds the feed's lock for as long as it uses a result.
+  struct Reader {
+    Feed& feed;
+    int levels;
+    Instant until;  // The panes that it reads, and all later ones, stay until then.
+    Pieces& pieces;
+  };
+
+  // The call for these series of the feed, from panes by series. Builds and repairs the panes that it needs; the edges
+  // of each window come from raw samples.
+  virtual promql::Rows evaluate(const Reader& reader, std::vector<Slot> slots, const promql::WindowCall& call) = 0;
+  // The same merged across the series of each group, from panes by these groups or finer ones. Each of the panes'
+  // groups must lie wholly inside `slots` or outside.
+  virtual promql::Matrix evaluate_groups(const Reader& reader, const std::vector<Slot>& slots,
+                                         const promql::WindowCall& call, const promql::Grouping& grouping) = 0;
 
   // For a window that a request is expected to come close to: summarises all of it but the
   // last seconds at each end, so that the request has nothing to merge.
-  virtual void expect(Feed& feed, Interval window) = 0;
+  virtual void expect(const Reader& reader, Interval window) = 0;
 
  protected:
   using Derived::Derived;

@@ -12,7 +12,8 @@ using State = TrackedQuery::State;
 
 constexpr int kThreads = 3;
 constexpr std::size_t kCompanionLimit = 64;
-constexpr auto kSweepEvery = std::chrono::minutes(1);
+constexpr auto kSweepEvery = std::chrono::seconds(20);
+constexpr auto kReplanCheckEvery = std::chrono::seconds(1);
 constexpr auto kRetryEvery = std::chrono::seconds(5);
 constexpr auto kRunLimit = std::chrono::minutes(2);
 
@@ -36,6 +37,19 @@ Prefetcher::Prefetcher(Runner& runner)
     : runner_(runner), staleness_(clock_span(runner.settings.max_staleness)), scheduler_(kThreads) {
   scheduler_.at(Clock::now(), [this](const Cancellation& cancellation) { start_declared(cancellation); });
   sweep();
+  replan();
+}
+
+// State that a new plan still needs is found under the same keys. The rest is built now, before the next request.
+void Prefetcher::replan() {
+  scheduler_.at(Clock::now() + kReplanCheckEvery, [this](const Cancellation& cancellation) {
+    const absl::Cleanup again = [this] { replan(); };
+    for (const auto& [tenant, query] : runner_.planning.replan_due(cancellation.within(kRunLimit))) {
+      scheduler_.at(Clock::now(), [this, subject = Subject{tenant, query}](const Cancellation& next) {
+        run_ahead(subject, Clock::now() + kReplanCheckEvery, Clock::now() - staleness_, next);
+      });
+    }
+  });
 }
 
 void Prefetcher::sweep() {
@@ -49,7 +63,8 @@ void Prefetcher::sweep() {
 void Prefetcher::start_declared(const Cancellation& cancellation) {
   bool all_started = true;
   for (const planner::WorkloadQuery& declared : runner_.declarations.workload().queries) {
-    if (!is_pinned_to_ingestion(&declared) || staleness_.count() == 0) continue;
+    if (!is_pinned_to_ingestion(&declared) || declared.language == planner::Language::Sql || staleness_.count() == 0)
+      continue;
     const std::shared_ptr<Tenant> tenant = runner_.store.tenant({});
     const Time end = declared.step == 0 ? wall_time() : floor_div(wall_time(), declared.step) * declared.step;
     const QueryRequest request{.query = declared.text, .times = {end - declared.range, end, declared.step}};
@@ -86,9 +101,9 @@ std::optional<Instant> Prefetcher::run_ahead(const Subject& subject, Instant due
   const auto [sighting, as_of] = runner_.refresh(*tenant, *query, route, not_before, limited);
   if (sighting->profile != query->compiled->profile) return std::nullopt;
   // State that is pinned to be built at query time waits for the query.
-  const auto pinned = route.demands.pin.materialization;
+  const auto pinned = route.planned->query.pin.materialization;
   const bool may_build = pinned.value_or(Materialization::Ingestion) == Materialization::Ingestion &&
-                         !route.plan.uses(Materialization::Query);
+                         (route.plan.uses(Materialization::Kept) || route.plan.uses(Materialization::Ingestion));
   // Preparing an instant is work on top of answering it, which pays only while nobody waits.
   if (may_build && (times.is_range() || due > began)) {
     runner_.evaluation(*tenant, *query, route, *sighting, limited).prepare(encoding);

@@ -32,6 +32,7 @@ class Prefetcher {
                                    const Cancellation& cancellation);
   void ingest(const Subject& subject, Instant when);
   void start_declared(const Cancellation& cancellation);
+  void replan();
   void sweep();
 
   Runner& runner_;

@@ -2,13 +2,11 @@
 
 #include <algorithm>
 
-#include "promql/lower.h"
+#include "planner/costs.h"
 
 namespace precis::metrics {
 namespace {
 
-// Until its period is known, a query is taken for a panel that someone is looking at.
-constexpr Millis kAssumedEvery = kMinute;
 // The panels of one refresh arrive within this time, in any order.
 constexpr auto kRefreshSpread = std::chrono::seconds(5);
 
@@ -19,93 +17,99 @@ std::shared_ptr<Feed> wider_feed(Tenant& tenant, const CompiledQuery::Selector& 
   for (const std::string& key : selector.wider_keys) {
     std::shared_ptr<Feed> feed = tenant.find_feed(key);
     if (!feed) continue;
-    const Feed::Outlook outlook = feed->outlook(span, not_before, {});
+    const Feed::Outlook outlook = feed->outlook(span, not_before, {}, {});
     if (outlook.knows_start && (outlook.current || feed->asked_by_name_at.load() >= last_used - kRefreshSpread))
       return feed;
   }
   return nullptr;
 }
 
+// A plan that was made with all the queries in view has chosen its feeds, and panes by group need their own keys.
+bool may_widen(const Planned& planned, std::size_t demand) {
+  const planner::Choice& choice = planned.choice(demand);
+  return choice.filter == planned.query.demands[demand].filter && !choice.keys &&
+         (!planned.is_joint || choice.pane == 0);
+}
+
+// The raw samples that the next evaluation will read, when this one read `span`.
+IntervalSet samples_to_hold(const planner::Demand& demand, const planner::Choice& choice, Interval span, Millis every) {
+  const bool keeps = choice.materialization != planner::Materialization::Query;
+  if (!keeps || (demand.step == 0 && choice.pane == 0)) return IntervalSet({span.from, kLatest});
+  const Time oldest = span.to - demand.window - demand.step - every;
+  if (choice.pane == 0) return IntervalSet({oldest, kLatest});
+  // The far edge, with what one read of it brings, and any pane that may have to be built again.
+  IntervalSet held({oldest, span.to - demand.window + choice.pane + every + kHour});
+  held.add({span.to - choice.pane - kHour, span.to + kHour});
+  return held;
+}
+
 }  // namespace
 
-Route::Route(Tenant& tenant, TrackedQuery& query, Times request_times, const summary::AccuracyTarget& accuracy,
-             Instant not_before, const planner::Workload& workload, const Settings& settings)
-    : times(request_times) {
+Route::Route(Tenant& tenant, TrackedQuery& query, Times request_times, std::shared_ptr<const Planned> chosen,
+             Instant not_before, const planner::OperationCosts& operation_costs)
+    : times(request_times),
+      planned(std::move(chosen)),
+      plan(planned->plan),
+      guarantee(plan.guarantee),
+      costs(operation_costs) {
   const CompiledQuery& compiled = *query.compiled;
-  const promql::Dialect& dialect = compiled.profile->dialect;
-  const std::optional<Millis> every = query.every();
-  promql::Lowered lowered = promql::lower(compiled.expr, times.end - times.start, times.step, accuracy, dialect);
-  demands.demands = std::move(lowered.demands);
-  demands.every = every.value_or(kAssumedEvery);
-  if (query.declared != nullptr) {
-    demands.pin = query.declared->pin;
-    demands.max_latency = query.declared->max_latency;
-  }
-
-  const Instant last_used = query.with_state([](const auto& state) { return state.routed_at; });
-  double cost_now = 0;
-  double raw_cost = 0;
-  for (const promql::Input& input : promql::inputs_of(compiled.expr, {times.start, times.end}, dialect)) {
-    const CompiledQuery::Selector& selector = compiled.selectors[bindings.size()];
-    planner::Demand& demand = demands.demands[bindings.size()];
-    Binding& binding = bindings.emplace_back(input, input.at(times.grid().times()));
-    if (const auto declared = workload.sources.find(demand.source); declared != workload.sources.end()) {
-      demand.volume = declared->second;
-    }
-    binding.feed = wider_feed(tenant, selector, binding.span, not_before, last_used);
-    if (!binding.feed) binding.feed = tenant.find_feed(selector.key);
+  const Instant last_used =
+      query.with_state([](TrackedQuery::State& state) { return std::exchange(state.routed_at, Clock::now()); });
+  double cost_now = compiled.selectors.empty() ? costs.request : 0;
+  double raw_cost = costs.request;
+  for (const promql::Input& input :
+       promql::inputs_of(compiled.expr, {times.start, times.end}, compiled.profile->dialect)) {
+    const std::size_t index = bindings.size();
+    const planner::Demand& demand = planned->query.demands[index];
+    const Planned::Read& read = planned->reads[index];
+    Binding& binding = bindings.emplace_back(input, input.at(times.grid().times()), nullptr, read.own);
+    if (may_widen(*planned, index))
+      binding.feed = wider_feed(tenant, compiled.selectors[index], binding.span, not_before, last_used);
+    if (!binding.feed) binding.feed = tenant.find_feed(read.key);
     if (binding.feed) {
-      const Feed::Outlook outlook = binding.feed->outlook(binding.span, not_before, demand.volume);
-      demand.volume = outlook.volume.value_or(demand.volume);
+      const Feed::Outlook outlook = binding.feed->outlook(binding.span, not_before, read.scanned, costs);
+      binding.volume.series = std::min(binding.volume.series, outlook.volume.series);
+      binding.volume.interval = outlook.volume.interval;
       binding.current = outlook.current;
       cost_now += outlook.refresh_cost;
     } else {
-      cost_now += planner::read_cost(demand.volume, binding.span.size());
+      cost_now += planner::read_cost(read.scanned, binding.span.size(), costs);
     }
-    cost_now += planner::compute_cost(demand, demand.steps());
-    raw_cost += planner::raw_engine_cost(demand);
+    cost_now += planner::compute_cost(demand, binding.volume, demand.steps(), costs);
+    raw_cost += planner::raw_engine_cost(demand, binding.volume, costs);
   }
-
-  double series = 0;
-  for (planner::Demand& demand : demands.demands) {
-    if (demand.reads_source()) {
-      series += demand.volume.series;
-    } else {
-      demand.volume.series = std::max(series, 1.0);
-    }
-  }
-  plan = planner::plan(demands, {.max_staleness = settings.max_staleness,
-                                 .memory_limit = static_cast<double>(settings.memory_limit),
-                                 .query_time_results_retained = workload.query_time_results_retained});
-  for (std::size_t index = 0; index < plan.choices.size(); ++index) {
-    if (const auto& sketch = plan.choices[index].sketch) sketches.emplace(lowered.nodes[index]->id, *sketch);
-  }
-  guarantee = plan.guarantee(accuracy);
+  const std::optional<Millis> every = query.every();
   beats_forwarding = cost_now < raw_cost || (plan.served && (every || query.declared != nullptr));
-  query.with_state([&](TrackedQuery::State& state) {
-    state.routed_at = Clock::now();
-    state.demands = demands;
-    state.plan = plan;
-  });
+  state_until = Clock::now() + (every ? clock_span((2 * *every) + (10 * kSecond)) : query.patience());
 }
 
 void Route::open(Tenant& tenant, TrackedQuery& query) {
   const Instant until = Clock::now() + query.patience();
+  const std::optional<Millis> every = query.every();
   for (std::size_t index = 0; index < bindings.size(); ++index) {
-    const CompiledQuery::Selector& selector = query.compiled->selectors[index];
-    const promql::Matchers& matchers = selector.expr->get<promql::Selector>().matchers;
+    const Planned::Read& read = planned->reads[index];
+    const planner::Demand& demand = planned->query.demands[index];
     Binding& binding = bindings[index];
     // A wider selector of this same query, over at least the same times, is read anyway.
-    for (const std::string& key : selector.wider_keys) {
-      for (std::size_t other = 0; other < bindings.size() && !binding.feed; ++other) {
-        const CompiledQuery::Selector& wider = query.compiled->selectors[other];
-        if (wider.key != key || !bindings[other].span.contains(binding.span)) continue;
-        binding.feed = tenant.feed(key, wider.expr->get<promql::Selector>().matchers);
+    for (const std::string& key : query.compiled->selectors[index].wider_keys) {
+      for (std::size_t other = 0; other < bindings.size() && !binding.feed && may_widen(*planned, index); ++other) {
+        const Planned::Read& wider = planned->reads[other];
+        if (wider.key == key && bindings[other].span.contains(binding.span))
+          binding.feed = tenant.feed(key, wider.matchers);
       }
     }
-    if (!binding.feed) binding.feed = tenant.feed(selector.key, matchers);
-    if (binding.feed->matchers().size() == matchers.size()) binding.feed->asked_by_name_at = Clock::now();
-    binding.feed->want(binding.span, until);
+    if (!binding.feed) binding.feed = tenant.feed(read.key, read.matchers);
+    if (binding.feed->matchers().size() == read.matchers.size()) binding.feed->asked_by_name_at = Clock::now();
+    // Under an offset, the window is moving towards whatever other queries have summarised.
+    binding.feed->want({binding.span.from,
+                        binding.span.to + (planned->choice(index).pane != 0 ? std::max<Millis>(demand.offset, 0) : 0)},
+                       until);
+    // Until it is seen to repeat, someone may be about to zoom or to change the step.
+    for (const Interval span : every && !binding.input.anchored
+                                   ? samples_to_hold(demand, planned->choice(index), binding.span, *every)
+                                   : IntervalSet(binding.span)) {
+      binding.feed->hold(span, state_until);
+    }
   }
 }
 

@@ -13,14 +13,15 @@ struct Binding {
   promql::Input input;
   Interval span;
   std::shared_ptr<Feed> feed;  // Its own or a wider one. Null until `open` if it has none yet.
+  planner::Volume volume{};    // Of its own series.
   bool current = false;
 };
 
 // How one request would be served, at what price, and what it would keep.
 struct Route {
-  // Changes nothing but the query's record of its plan, so a request that is then forwarded leaves no feed behind.
-  Route(Tenant& tenant, TrackedQuery& query, Times request_times, const summary::AccuracyTarget& accuracy,
-        Instant not_before, const planner::Workload& workload, const Settings& settings);
+  // Creates no feed, so a request that is then forwarded leaves none behind.
+  Route(Tenant& tenant, TrackedQuery& query, Times request_times, std::shared_ptr<const Planned> chosen,
+        Instant not_before, const planner::OperationCosts& operation_costs);
 
   // Creates the feeds that are missing, and asks each to keep what this query reads.
   void open(Tenant& tenant, TrackedQuery& query);
@@ -28,11 +29,12 @@ struct Route {
   bool needs_read() const;
 
   Times times;
-  std::vector<Binding> bindings;  // One for each selector, as the demands and their choices begin.
-  planner::Query demands;
-  planner::QueryPlan plan;
-  std::map<std::size_t, summary::Sized> sketches;  // By the id of the selector or the aggregate.
-  std::optional<summary::Guarantee> guarantee;
+  std::shared_ptr<const Planned> planned;
+  const planner::QueryPlan& plan;
+  const std::optional<summary::Guarantee>& guarantee;
+  const planner::OperationCosts& costs;
+  std::vector<Binding> bindings;  // One for each selector, as the demands begin.
+  Instant state_until;            // How long to keep what only its next evaluation reads.
   bool beats_forwarding = false;
 };
 

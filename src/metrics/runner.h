@@ -1,7 +1,7 @@
 #pragma once
 
-#include "metrics/declarations.h"
 #include "metrics/evaluation.h"
+#include "metrics/planning.h"
 #include "metrics/store.h"
 
 namespace precis::metrics {
@@ -10,10 +10,14 @@ namespace precis::metrics {
 class Runner {
  public:
   Runner(const http::Client& upstream, const Settings& chosen, planner::Workload workload)
-      : settings(chosen), declarations(std::move(workload)), store(upstream, settings, meters) {}
+      : settings(chosen),
+        declarations(std::move(workload)),
+        planning(declarations, settings),
+        store(upstream, settings, meters) {}
 
   const Settings settings;
   const Declarations declarations;
+  Planning planning;
   Meters meters;
   Store store;
 
@@ -21,8 +25,10 @@ class Runner {
   std::shared_ptr<TrackedQuery> track(Tenant& tenant, const QueryRequest& request, const Cancellation& cancellation);
 
   Route route(Tenant& tenant, TrackedQuery& query, Times times, const summary::AccuracyTarget& accuracy,
-              Instant not_before) const {
-    return {tenant, query, times, accuracy, not_before, declarations.workload(), settings};
+              Instant not_before) {
+    return {tenant,     query,
+            times,      planning.planned(tenant, query, times, accuracy),
+            not_before, planning.deployment().costs};
   }
 
   struct Refreshed {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "metrics/series_data.h"
-#include "planner/demand.h"
+#include "planner/facts.h"
 #include "promql/matcher.h"
 
 namespace precis::metrics {

@@ -1,6 +1,5 @@
 #include "metrics/service.h"
 
-#include "metrics/plan_report.h"
 #include "metrics/prefetcher.h"
 #include "promql/claim.h"
 
@@ -101,7 +100,9 @@ Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const Query
   return answer;
 }
 
-std::string Service::plan_json(const http::Headers& identity) { return report_plan(*runner_->store.tenant(identity)); }
+std::string Service::plan_json(const http::Headers& identity) {
+  return runner_->planning.report(*runner_->store.tenant(identity));
+}
 
 const Meters& Service::meters() const { return runner_->meters; }
 

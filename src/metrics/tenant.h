@@ -21,8 +21,15 @@ struct Evictable {
 // What a byte saves for each second that it is held, taking the time since its last use for the time to its next.
 double worth(double rebuild_cost_per_byte, Instant used_at);
 
+// What is left of planning an identity's queries together, once each that is tracked has its own part.
+struct JointPlan {
+  std::map<const planner::WorkloadQuery*, planner::QueryPlan> declared{};  // Those that have not been asked yet.
+  planner::Facts facts{};
+  planner::Search search{};
+};
+
 // All the state of one identity. Nothing in it is shared with another.
-class Tenant {
+class Tenant : public std::enable_shared_from_this<Tenant> {
  public:
   Tenant(const http::Client& client, const http::Headers& identity, const Settings& settings, Meters& meters);
 
@@ -31,6 +38,19 @@ class Tenant {
   RemoteReader reader;
   std::atomic<Instant> used_at = Clock::now();
   std::atomic<bool> has_asked = false;
+
+  struct Listing {
+    std::optional<std::size_t> series;
+    Instant made_at;
+  };
+  struct {
+    std::atomic<std::shared_ptr<const JointPlan>> joint;
+    std::atomic<bool> is_waiting = false;
+    std::atomic<Instant> planned_at;
+    // Only the thread that plans in the background uses these.
+    Instant paused_until;
+    std::map<std::string, Listing> listings;
+  } planning;
 
   using MakeQuery = absl::FunctionRef<std::shared_ptr<TrackedQuery>()>;
   // Makes it if it is new, or was compiled for another profile.

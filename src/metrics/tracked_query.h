@@ -6,9 +6,10 @@
 
 #include "metrics/compiled_query.h"
 #include "metrics/meters.h"
+#include "metrics/planned.h"
 #include "metrics/request.h"
 #include "metrics/rhythm.h"
-#include "planner/plan.h"
+
 #include "planner/workload.h"
 #include "promql/order.h"
 
@@ -19,7 +20,7 @@ class TrackedQuery {
  public:
   TrackedQuery(std::unique_ptr<const CompiledQuery> query, const planner::WorkloadQuery* declaration, Meters& meters)
       : compiled(std::move(query)), declared(declaration), memory(meters, Holding::Queries) {
-    memory.set(compiled->bytes() + sizeof *this + 1024);
+    memory.set(compiled->bytes() + sizeof *this + (1024 * (1 + compiled->selectors.size())));
   }
 
   const std::unique_ptr<const CompiledQuery> compiled;
@@ -47,8 +48,11 @@ class TrackedQuery {
     Error failure{};
     Instant paused_until;
 
-    planner::Query demands;
-    planner::QueryPlan plan;
+    // An alert asks exactly for what the workload lets others estimate, so there may be a plan for each.
+    std::array<std::shared_ptr<const Planned>, 2> planned;
+    std::shared_ptr<const Planned>& planned_for(const summary::AccuracyTarget& target) {
+      return planned[target.is_exact() ? 0 : 1];
+    }
   };
 
   template <class Use>

@@ -7,119 +7,91 @@ namespace precis::planner {
 namespace {
 
 using summary::Family;
-
-// Rounded from timings of Prometheus 3.5 and of precis on the data of `make bench`. Only their ratios matter.
-constexpr double kUpstreamRequest = 150'000;
-constexpr double kUpstreamSeries = 3'000;
-constexpr double kUpstreamSample = 35;
-constexpr double kUpstreamStep = 100;
-constexpr double kUpstreamWindowSample = 2;
-constexpr double kUpstreamSortedSample = 80;
-
-constexpr double kReadSeries = 10'000;
-constexpr double kReadSample = 8;
-constexpr double kTailSeries = 4'500;
-constexpr double kTailSample = 60;
-constexpr double kStraggler = 40'000;
-
-constexpr double kSeries = 300;
-constexpr double kSample = 5;
-constexpr double kSortedSample = 15;
-constexpr double kStep = 15;
-constexpr double kMerge = 5;
-constexpr double kSortedRun = 300;
-constexpr double kBucketedSample = 7;
-constexpr double kMergedKeyByte = 0.5;
-constexpr double kMergedCountByte = 0.05;
-
-constexpr double kRawSampleBytes = 3;
-constexpr double kKeptPointBytes = 55;
-constexpr double kValuesOfAKey = 10;
-constexpr double kHeldByte = 0.05;
+using summary::SketchFamily;
 
 double real(Millis span) { return static_cast<double>(span); }
-double sample_cost(std::optional<Family> family) { return family == Family::SortedValues ? kSortedSample : kSample; }
 
-double sample_cost(const Paning& paning) {
-  return paning.sketch && paning.sketch->family == summary::SketchFamily::DDSketch ? kBucketedSample
-                                                                                   : sample_cost(paning.family);
-}
+bool sorts(const Demand& demand) { return summary::exact_family(demand.measure().intent) == Family::SortedValues; }
 
-double bytes_of_state(Volume volume, const Paning& paning) {
-  const double samples = volume.samples_in(real(paning.width));
-  return paning.sketch ? sketch_bytes(*paning.sketch, samples) : summary::state_bytes(paning.family, samples);
-}
-
-double merge_cost(Volume volume, const Paning& paning) {
-  if (!paning.sketch) return kMerge;
-  const bool sorts = paning.sketch->family == summary::SketchFamily::Kll;
-  return kSortedRun + (bytes_of_state(volume, paning) * (sorts ? kMergedKeyByte : kMergedCountByte));
-}
-
-double samples_under(const Demand& demand, double steps) {
-  return demand.volume.samples_in(real(demand.window) + (std::max(steps - 1, 0.0) * real(demand.step)));
-}
-
-double levels(const Demand& demand, Paning paning) {
-  return 1 + std::max(0.0, std::log(real(demand.window) / real(paning.width)) / std::log(real(kPaneFanOut)));
+double samples_under(const Demand& demand, Volume volume, double steps) {
+  return volume.samples_in(real(demand.window) + (std::max(steps - 1, 0.0) * real(demand.step)));
 }
 
 }  // namespace
 
-double raw_engine_cost(const Demand& demand) {
-  if (!demand.reads_source()) return kUpstreamStep * demand.volume.series * demand.steps();
-  const auto family = summary::exact_family(demand.intent);
-  const double visit = family == Family::SortedValues ? kUpstreamSortedSample : kUpstreamWindowSample;
-  const double each_step = kUpstreamStep + (visit * demand.volume.samples_in(real(demand.window)));
+double raw_engine_cost(const Demand& demand, Volume volume, const OperationCosts& costs) {
+  if (demand.kind == SourceKind::Results) return costs.upstream_step * volume.series * demand.steps();
+  const double visit = sorts(demand) ? costs.upstream_sorted_sample : costs.upstream_window_sample;
+  const double each_step = costs.upstream_step + (demand.is_instant ? 0 : visit * samples_under(demand, volume, 1));
+  const double each_series = costs.upstream_series +
+                             (costs.upstream_sample * samples_under(demand, volume, demand.steps())) +
+                             (each_step * demand.steps());
+  return costs.upstream_request + (volume.series * each_series);
+}
+
+Work read_work(Volume volume, Millis span, const OperationCosts& costs) {
+  if (span <= 0) return {};
+  const double samples = volume.samples_in(real(span));
+  return {
+      costs.request + (volume.series * (costs.read_series + (costs.read_sample * samples))),
+      costs.upstream_request + (volume.series * (costs.upstream_read_series + (costs.upstream_read_sample * samples)))};
+}
+
+Work tail_read_work(Volume volume, Millis span, std::size_t stragglers, const OperationCosts& costs) {
+  const double samples = volume.samples_in(real(span));
+  return {costs.request + (volume.series * (costs.read_series + (costs.tail_sample * samples))),
+          costs.upstream_request + (costs.upstream_straggler * static_cast<double>(stragglers)) +
+              (volume.series * (costs.upstream_tail_series + (costs.upstream_tail_sample * samples)))};
+}
+
+double compute_cost(const Demand& demand, Volume volume, double steps, const OperationCosts& costs) {
+  const double each_sample = sorts(demand) ? costs.sorted_sample : costs.sample;
+  // For a single step, an instant selector reads little more than the newest sample.
+  const double samples = samples_under(demand, volume, steps);
   const double each_series =
-      kUpstreamSeries + (kUpstreamSample * samples_under(demand, demand.steps())) + (each_step * demand.steps());
-  return kUpstreamRequest + (demand.volume.series * each_series);
+      (each_sample * (demand.is_instant && steps <= 1 ? std::min(samples, 20.0) : samples)) + (costs.step * steps);
+  return volume.series * ((costs.series * std::min(steps, 1.0)) + each_series);
 }
 
-double read_cost(Volume volume, Millis span) {
-  if (span <= 0) return 0;
-  return kUpstreamRequest + (volume.series * (kReadSeries + (kReadSample * volume.samples_in(real(span)))));
+double compute_cost(const Demand& demand, Volume volume, double steps, const Paning& paning, double rows,
+                    const OperationCosts& costs) {
+  const double samples = volume.samples_in(real(paning.width));
+  // The two edges together are one pane long, on average.
+  const double edges = volume.series * ((2 * costs.series) + (add_cost(paning.form, costs) * samples));
+  const double merges = window_merge_cost(paning, demand.window, samples * volume.series / rows, costs);
+  return steps * (edges + (rows * (costs.step + merges)));
 }
 
-double tail_read_cost(Volume volume, Millis span, std::size_t stragglers) {
-  return kUpstreamRequest + (volume.series * (kTailSeries + (kTailSample * volume.samples_in(real(span))))) +
-         (kStraggler * static_cast<double>(stragglers));
-}
-
-double compute_cost(const Demand& demand, double steps, std::optional<Paning> paning) {
-  const auto family = summary::exact_family(demand.intent);
-  if (!paning) {
-    const double each_series = (sample_cost(family) * samples_under(demand, steps)) + (kStep * steps);
-    return demand.volume.series * ((kSeries * std::min(steps, 1.0)) + each_series);
+double window_merge_cost(const Paning& paning, Millis window, double samples_in_pane, const OperationCosts& costs) {
+  const double fan_out = real(kPaneFanOut);
+  double panes = real(window) / real(paning.width);
+  double cost = 0;
+  // Each level takes the panes at both ends that fill none of the next.
+  for (int level = 1; level < paning.levels && panes > 2 * fan_out; ++level) {
+    cost += (fan_out - 1) * merge_cost(paning.form, samples_in_pane, costs);
+    panes = (panes - (fan_out - 1)) / fan_out;
+    samples_in_pane *= fan_out;
   }
-  const double edges = sample_cost(*paning) * demand.volume.samples_in(real(paning->width));
-  const bool in_runs = family == Family::SortedValues && !paning->sketch;
-  const double merges = in_runs ? kSortedRun * real(demand.window) / real(paning->width)
-                                : merge_cost(demand.volume, *paning) * real(kPaneFanOut - 1) * levels(demand, *paning);
-  return demand.volume.series * steps * ((2 * kSeries) + kStep + edges + merges);
+  return cost + (panes * merge_cost(paning.form, samples_in_pane, costs));
 }
 
-double aggregate_cost(const Demand& demand, double steps, bool sketched) {
-  return demand.volume.series * steps * (kStep + (sketched ? kSortedSample : 0));
+double add_cost(const Form& form, const OperationCosts& costs) {
+  if (form.sketch && form.sketch->family != SketchFamily::Kll) return costs.bucketed_sample * form.sketch->shape.rows;
+  return form.family == Family::SortedValues ? costs.sorted_sample : costs.sample;
 }
 
-double pane_build_cost(Volume volume, Paning paning, Millis span) {
-  return volume.series * sample_cost(paning) * volume.samples_in(real(span));
+double merge_cost(const Form& form, double values, const OperationCosts& costs) {
+  if (!form.sketch) return form.family == Family::SortedValues ? costs.sketch_merge : costs.merge;
+  const SketchFamily family = form.sketch->family;
+  const double bytes = state_bytes(form, values);
+  // Until it is full, a sketch of keys holds them one by one.
+  const bool holds_keys = family == SketchFamily::Kll || family == SketchFamily::Kmv ||
+                          (family != SketchFamily::DDSketch && bytes < state_bytes(form, summary::kInfinity));
+  return costs.sketch_merge + (bytes * (holds_keys ? costs.merged_key_byte : costs.merged_count_byte));
 }
 
-double pane_bytes(const Demand& demand, Paning paning) {
-  const double panes = real(demand.window) / real(paning.width) * real(kPaneFanOut) / real(kPaneFanOut - 1);
-  return demand.volume.series * panes * bytes_of_state(demand.volume, paning);
+double state_bytes(const Form& form, double values) {
+  return form.sketch ? sketch_bytes(*form.sketch, values) : summary::state_bytes(form.family, values);
 }
-
-double kept_step_bytes(const Demand& demand) {
-  if (demand.step == 0) return 0;
-  const double groups = demand.grouping ? std::pow(kValuesOfAKey, demand.grouping->size()) : demand.volume.series;
-  return std::min(groups, demand.volume.series) * demand.steps() * kKeptPointBytes;
-}
-
-double raw_bytes(Volume volume, Millis span) { return volume.series * volume.samples_in(real(span)) * kRawSampleBytes; }
-
-double holding_cost(double bytes) { return bytes * kHeldByte; }
 
 }  // namespace precis::planner

@@ -3,44 +3,49 @@
 #include <cstddef>
 #include <optional>
 
-#include "planner/demand.h"
-#include "summary/sizing.h"
+#include "planner/choice.h"
+#include "planner/deployment.h"
+#include "planner/facts.h"
 
-// The one price function, in nanoseconds of CPU, the upstream's and precis's alike. The planner uses it to choose what
-// to keep, and each request to choose its route.
+// What work on metrics costs. The planner uses it to choose what to keep, and each request to choose its route.
 namespace precis::planner {
 
-// Panes of one family, which stand in for the samples that they cover.
-struct Paning {
-  summary::Family family;
-  Millis width;
-  std::optional<summary::Sized> sketch{};  // In place of that family.
+// Nanoseconds of CPU.
+struct Work {
+  double own = 0;
+  double upstream = 0;
 
-  std::string_view name() const { return sketch ? name_of(sketch->family) : name_of(family); }
+  double total() const { return own + upstream; }
+  Work operator+(Work more) const { return {own + more.own, upstream + more.upstream}; }
+  Usage every(Millis period) const { return {own / seconds(period), upstream / seconds(period)}; }
 };
 
-// A pane of each level covers this many of the level below.
-inline constexpr std::int64_t kPaneFanOut = 4;
-
 // One evaluation by the raw engine.
-double raw_engine_cost(const Demand& demand);
+double raw_engine_cost(const Demand& demand, Volume volume, const OperationCosts& costs);
 
 // Fetching `span` of raw samples.
-double read_cost(Volume volume, Millis span);
+Work read_work(Volume volume, Millis span, const OperationCosts& costs);
 // Fetching the last `span` of every series, and proving that only `stragglers` of them need a read of their own.
-double tail_read_cost(Volume volume, Millis span, std::size_t stragglers);
+Work tail_read_work(Volume volume, Millis span, std::size_t stragglers, const OperationCosts& costs);
 
-// Computing this many windows of a demand from samples at hand, or from panes at hand and the samples at the edges.
-double compute_cost(const Demand& demand, double steps, std::optional<Paning> paning = std::nullopt);
-// For a demand that reads no source. Its input has been computed already, so a sketch only adds to the work.
-double aggregate_cost(const Demand& demand, double steps, bool sketched);
-double pane_build_cost(Volume volume, Paning paning, Millis span);
+inline double read_cost(Volume volume, Millis span, const OperationCosts& costs = {}) {
+  return read_work(volume, span, costs).total();
+}
+inline double tail_read_cost(Volume volume, Millis span, std::size_t stragglers, const OperationCosts& costs = {}) {
+  return tail_read_work(volume, span, stragglers, costs).total();
+}
 
-double pane_bytes(const Demand& demand, Paning paning);
-double kept_step_bytes(const Demand& demand);
-double raw_bytes(Volume volume, Millis span);
-// What an evaluation is charged for the memory that it holds. Memory under the limit is nearly free, so this only
-// keeps the planner from spending much of it on very little time.
-double holding_cost(double bytes);
+// Computing this many windows of a demand from samples at hand.
+double compute_cost(const Demand& demand, Volume volume, double steps, const OperationCosts& costs);
+// The same from panes at hand, which have this many rows, and the samples at the edges.
+double compute_cost(const Demand& demand, Volume volume, double steps, const Paning& paning, double rows,
+                    const OperationCosts& costs);
+// The part of that which is merging, for one row and one window.
+double window_merge_cost(const Paning& paning, Millis window, double samples_in_pane, const OperationCosts& costs);
+
+double add_cost(const Form& form, const OperationCosts& costs);
+// For one state that has seen this many values.
+double merge_cost(const Form& form, double values, const OperationCosts& costs);
+double state_bytes(const Form& form, double values);
 
 }  // namespace precis::planner

@@ -3,195 +3,284 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
-#include <cmath>
-#include <tuple>
+#include <map>
+#include <ranges>
+
+#include "planner/account.h"
+#include "planner/exhaustive.h"
+#include "planner/explain.h"
+#include "planner/search.h"
 
 namespace precis::planner {
 namespace {
 
-constexpr std::array kPaneWidths{kSecond,     5 * kSecond,  15 * kSecond, kMinute,
-                                 5 * kMinute, 15 * kMinute, kHour,        6 * kHour};
-// A query that runs once has its cost spread over this long.
-constexpr Millis kOnceIn = kHour;
+using Kind = Build::Kind;
 
-double per_second(double nanoseconds, Millis every) { return nanoseconds / 1e9 / seconds(std::max<Millis>(every, 1)); }
-
-// Rounded well up, so that a few new series neither break the bound nor change the shape.
-double next_magnitude(double count) { return std::pow(10, std::ceil(std::log10(count))); }
-
-// Every read-out may have to hold at once: for the whole result, or for one value that an aggregate makes of many.
-std::optional<summary::Sized> sized(summary::SketchFamily family, const Demand& demand) {
-  const bool whole = demand.accuracy.scope() == summary::AccuracyScope::WholeResult;
-  const bool by_series = whole || demand.feeds_aggregate;
-  const double series = by_series ? next_magnitude(std::max(2 * demand.volume.series, 10'000.0)) : summary::kInfinity;
-  const double values =
-      (by_series ? series : 1) * (whole ? next_magnitude(demand.steps()) : 1) * demand.estimates_in_query;
-  const Result<summary::Shape> shape =
-      size_for(family, demand.accuracy.accuracy_scope(summary::AccuracyScope::WholeResult), values);
-  return shape ? std::optional(summary::Sized{family, *shape, series}) : std::nullopt;
-}
-
-using Forms = std::vector<std::optional<summary::Sized>>;
-
-// The sketches that meet the demand's target, and nothing for its exact form, as far as the pin allows them.
-Forms forms(const Pin& pin, const Demand& demand) {
-  Forms found{std::nullopt};
-  if (demand.accuracy.is_exact() || pin.family) return found;
-  for (const summary::SketchFamily family : summary::bind(demand.intent).sketches) {
-    if (pin.sketch.value_or(family) != family) continue;
-    const auto sketch = sized(family, demand);
-    if (sketch && pin.sketch) return {sketch};
-    if (sketch) found.push_back(sketch);
-  }
-  return found;
-}
-
-bool pins_panes(const Pin& pin, const Demand& demand, const Forms& allowed) {
-  const auto family = summary::exact_family(demand.intent);
-  const bool fits = pin.sketch ? allowed.front().has_value() : family && pin.family.value_or(*family) == *family;
-  return fits && (pin.family || pin.sketch || pin.pane) && pin.pane.value_or(kPaneWidths.front()) <= demand.window;
-}
-
-std::vector<std::optional<Paning>> panings(const Pin& pin, const Demand& demand) {
-  const auto family = summary::exact_family(demand.intent);
-  const Forms allowed = forms(pin, demand);
-  const bool pinned = pins_panes(pin, demand, allowed);
-  std::vector<std::optional<Paning>> found;
-  if (!pinned) found.emplace_back();
-  if (!family) return found;
-  const std::span<const Millis> widths =
-      pinned && pin.pane ? std::span(&*pin.pane, 1) : std::span<const Millis>(kPaneWidths);
-  for (const auto& sketch : allowed) {
-    for (const Millis width : widths) {
-      if (width * (pinned ? 1 : kPaneFanOut) <= demand.window) found.emplace_back(Paning{*family, width, sketch});
+Problem priced(std::span<const Query> queries, const Candidates& candidates, const Deployment& deployment) {
+  const auto load = [&](const Usage& usage) { return Load{deployment.prices.of(usage), usage.memory}; };
+  Problem problem{.memory_limit = deployment.memory_limit};
+  for (const Build& build : candidates.memo.builds())
+    problem.builds.push_back({load(build.fixed), load(build.per_unit)});
+  const auto option = [&](const Candidate& candidate, std::size_t number) {
+    return Problem::Option{load(candidate.own), candidate.latency, candidate.uses, static_cast<std::uint32_t>(number)};
+  };
+  for (const auto [query, ways] : std::views::zip(queries, candidates.queries)) {
+    Problem::Query& choices = problem.queries.emplace_back();
+    choices.latency_limit = query.max_latency_ms.value_or(kUnlimited) * 1e6;
+    if (ways.allows_raw) choices.raw = option(ways.raw, 0);
+    for (const std::vector<Candidate>& of_demand : ways.demands) {
+      Problem::Options& options = choices.demands.emplace_back();
+      options.reserve(of_demand.size());
+      for (const Candidate& candidate : of_demand) options.push_back(option(candidate, options.size()));
     }
   }
-  return found;
+  return problem;
 }
 
-// Its steps are kept with those of the query.
-std::vector<Candidate> aggregate_candidates(const Query& query, const Demand& demand) {
-  std::vector<Candidate> found;
-  for (const auto& sketch : forms(query.pin, demand)) {
-    const double cost = aggregate_cost(demand, 1, sketch.has_value());
-    found.push_back({.paning = std::nullopt,
-                     .sketch = sketch,
-                     .materialization = query.pin.materialization.value_or(Materialization::Kept),
-                     .cost_per_second = per_second(cost, query.every.value_or(kOnceIn)),
-                     .latency = cost});
+void loosen_latency_limits(Problem& problem) {
+  for (Problem::Query& query : problem.queries) {
+    double least = query.demands.empty() ? kUnlimited : 0;
+    for (const Problem::Options& options : query.demands) least += least_latency(options);
+    if (query.raw) least = std::min(least, query.raw->latency);
+    // Some room, so that a trifling gain in latency is not bought at any price.
+    if (least > query.latency_limit) query.latency_limit = least * 1.25;
   }
-  return found;
 }
 
-Candidate priced(const Query& query, const Demand& demand, const Deployment& deployment, std::optional<Paning> paning,
-                 Materialization when) {
-  const Millis every = query.every.value_or(kOnceIn);
-  const Millis reach = demand.window + demand.range;
-  const bool reuses = query.every && when != Materialization::Query;
-  const Millis advance = reuses ? std::min(every, reach) : reach;
-  const double new_steps = reuses && demand.step != 0
-                               ? std::min(demand.steps(), static_cast<double>(every) / static_cast<double>(demand.step))
-                               : demand.steps();
+// The same stored state, though its readers may have grown or shrunk.
+bool is_same(const Method& method, const Choice& running) {
+  if (method.materialization != running.materialization || method.pane != running.pane) return false;
+  Choice choice = method.choice();
+  if (!std::ranges::equal(choice.forms, running.forms, {}, &Form::shared, &Form::shared)) return false;
+  choice.forms = running.forms;
+  return choice == running;
+}
 
-  Candidate candidate{.paning = paning, .sketch = paning ? paning->sketch : std::nullopt, .materialization = when};
-  if (when != Materialization::Query) {
-    candidate.memory_bytes = kept_step_bytes(demand) + (paning ? pane_bytes(demand, *paning) : 0);
+Problem favouring_running(Problem problem, const Candidates& candidates, const PlanOptions& options) {
+  std::set<std::uint32_t> builds;
+  const auto favour = [&](Problem::Option& option) {
+    option.own.cost *= options.running_share;
+    builds.insert_range(option.uses | std::views::transform(&Use::build));
+  };
+  for (auto [query, ways, running] : std::views::zip(problem.queries, candidates.queries, options.running)) {
+    if (running == nullptr) continue;
+    if (!running->served && query.raw) favour(*query.raw);
+    if (!running->served) continue;
+    for (auto [choices, methods, current] : std::views::zip(query.demands, ways.demands, running->demands)) {
+      for (auto [option, candidate] : std::views::zip(choices, methods)) {
+        if (is_same(candidate.method, current.choice)) favour(option);
+      }
+    }
   }
-  const double compute =
-      compute_cost(demand, new_steps, paning) + (paning ? pane_build_cost(demand.volume, *paning, advance) : 0);
-  // A read serves every request until it is stale; in the background, one is made each time that happens.
-  const Millis read_every =
-      when == Materialization::Ingestion ? deployment.max_staleness : std::max(every, deployment.max_staleness);
-  const double read = query.every
-                          ? std::min(tail_read_cost(demand.volume, read_every, 0), read_cost(demand.volume, reach))
-                          : read_cost(demand.volume, reach);
-  const double holding = paning ? holding_cost(pane_bytes(demand, *paning)) : 0;
-  candidate.cost_per_second = per_second(compute + holding, every) + per_second(read, read_every);
-  candidate.latency = compute + (when == Materialization::Ingestion ? 0 : read);
-  return candidate;
+  for (const std::uint32_t build : builds) {
+    problem.builds[build].fixed.cost *= options.running_share;
+    problem.builds[build].per_unit.cost *= options.running_share;
+  }
+  return problem;
 }
 
-double latency_limit(const Query& query) {
-  return query.max_latency ? static_cast<double>(*query.max_latency) * 1e6 : std::numeric_limits<double>::infinity();
+std::optional<summary::Guarantee> guarantee_of(const Query& query, const QueryPlan& chosen) {
+  std::optional<summary::Guarantee> given;
+  for (const auto [demand, way] : std::views::zip(query.demands, chosen.demands)) {
+    for (const auto [measure, form] : std::views::zip(demand.measures, way.choice.forms)) {
+      if (!form.sketch) continue;
+      const bool certain = is_certain(form.sketch->family) && (!given || given->failure_probability == 0);
+      given = {query.accuracy.error_bound(), certain ? 0 : query.accuracy.allowed_failure(),
+               query.accuracy.metric().value_or(metric_of(form.sketch->family, measure))};
+    }
+  }
+  return given;
+}
+
+// Turns the picks into what is to be kept, and by whom it is read.
+class Assembly {
+ public:
+  Assembly(std::span<const Query> queries, const Candidates& candidates, const Problem& problem,
+           const Solution& solution, const Facts& facts, const Prices& prices)
+      : queries_(queries),
+        candidates_(candidates),
+        builds_(candidates.memo.builds()),
+        facts_(facts),
+        account_(problem, solution.picks),
+        plan_{.prices = prices, .search = solution.search, .unmeasured = {std::from_range, candidates.unmeasured}} {
+    for (std::size_t index = 0; index < queries.size(); ++index) {
+      add_query(index, problem.queries[index], solution.picks[index]);
+    }
+    add_builds();
+    share_results();
+    plan_.cost_per_second = prices.of(plan_.usage);
+    plan_.raw_cost_per_second = prices.of(raw_usage());
+  }
+
+  Plan take() && { return std::move(plan_); }
+
+ private:
+  void add_query(std::size_t index, const Problem::Query& choices, const Picks& picks) {
+    const QueryCandidates& ways = candidates_.queries[index];
+    QueryPlan& chosen =
+        plan_.queries.emplace_back(QueryPlan{.served = !picks.empty(), .latency = latency_of(choices, picks)});
+    if (!chosen.served) plan_.usage = plan_.usage + ways.raw.own;
+    for (std::size_t place = 0; const std::uint32_t pick : chosen.served ? picks : way_if_forced(choices)) {
+      const Candidate& candidate = ways.demands[place][pick];
+      chosen.demands.push_back({.choice = candidate.method.choice(), .places = queries_[index].demands[place].places});
+      if (chosen.served) add_reader(index, place, candidate);
+      ++place;
+    }
+    chosen.guarantee = guarantee_of(queries_[index], chosen);
+  }
+
+  Picks way_if_forced(Problem::Query choices) {
+    choices.latency_limit = kUnlimited;
+    return account_.cheapest_served(choices, kUnlimited).value_or(Picks());
+  }
+
+  void add_reader(std::size_t query, std::size_t place, const Candidate& candidate) {
+    const Demand& demand = queries_[query].demands[place];
+    const Method& method = candidate.method;
+    plan_.usage = plan_.usage + candidate.own;
+    bool has_summary = false;
+    for (const Use& use : candidate.uses) {
+      const Build& build = builds_[use.build];
+      if (build.kind == Kind::Evaluation) result_readers_[use.build].emplace_back(query, place);
+      if (build.kind != Kind::Summary && build.kind != Kind::Steps) continue;
+      has_summary = true;
+      const auto [entry, is_new] = summary_of_.try_emplace(use.build, plan_.summaries.size());
+      if (is_new) {
+        const bool is_paned = build.kind == Kind::Summary;
+        plan_.summaries.push_back({demand.kind, *build.scan, is_paned ? std::optional(*build.form) : std::nullopt,
+                                   build.text != nullptr ? *build.text : "",
+                                   build.keys != nullptr ? std::optional(*build.keys) : std::nullopt, build.period,
+                                   build.levels, 0, method.materialization});
+      }
+      link(query, entry->second, build.kind == Kind::Steps ? demand.range : demand.window + demand.offset, method);
+    }
+    if (has_summary || method.forms == nullptr) return;
+    const Scan scan =
+        demand.inputs.empty() ? Scan{demand.source, demand.filter} : scan_of(query, demand.inputs.front());
+    for (const auto [measure, form] : std::views::zip(demand.measures, *method.forms)) {
+      plan_.summaries.push_back(
+          {.kind = demand.kind, .scan = scan, .form = form.shared(), .of = measure.value, .keys = demand.grouping});
+      link(query, plan_.summaries.size() - 1, demand.window, method);
+    }
+  }
+
+  Scan scan_of(std::size_t query, std::size_t place) const {
+    const Demand& demand = queries_[query].demands[place];
+    return {demand.source, demand.filter};
+  }
+
+  void link(std::size_t query, std::size_t number, Millis reach, const Method& method) {
+    Summary& summary = plan_.summaries[number];
+    summary.reach = std::max(summary.reach, reach);
+    if (method.materialization == Materialization::Ingestion) summary.materialization = Materialization::Ingestion;
+    if (!summary.readers.empty() && summary.readers.back() == query) return;
+    summary.readers.push_back(query);
+    plan_.queries[query].summaries.push_back(number);
+  }
+
+  void add_builds() {
+    std::map<const Scan*, std::size_t> place_of;
+    for (std::uint32_t number = 0; number < builds_.size(); ++number) {
+      const std::optional<double> amount = account_.amount(number);
+      if (!amount) continue;
+      const Build& build = builds_[number];
+      const Usage usage = build.at(*amount);
+      plan_.usage = plan_.usage + usage;
+      if (const auto summary = summary_of_.find(number); summary != summary_of_.end()) {
+        plan_.summaries[summary->second].usage = usage;
+      } else if (build.kind >= Kind::Following && build.kind <= Kind::Samples) {
+        const auto [entry, is_new] = place_of.try_emplace(build.scan, plan_.scans.size());
+        if (is_new) plan_.scans.push_back({*build.scan, facts_.volume(*build.scan)});
+        plan_.scans[entry->second].usage = plan_.scans[entry->second].usage + usage;
+      }
+    }
+  }
+
+  void share_results() {
+    for (const auto& readers : result_readers_ | std::views::values) {
+      double places = 0;
+      for (const auto& [query, place] : readers) places = std::max(places, queries_[query].demands[place].places);
+      for (const auto& [query, place] : readers) {
+        plan_.queries[query].demands[place].shares_result = readers.size() > 1;
+        plan_.queries[query].demands[place].places = places;
+      }
+    }
+  }
+
+  // With no summary at all.
+  Usage raw_usage() const {
+    Usage usage;
+    std::map<std::uint32_t, double> kept;
+    for (const QueryCandidates& ways : candidates_.queries) {
+      usage = usage + ways.raw.own;
+      for (const auto [build, amount] : ways.raw.uses) kept[build] = std::max(kept[build], amount);
+    }
+    for (const auto& [build, amount] : kept) usage = usage + builds_[build].at(amount);
+    return usage;
+  }
+
+  std::span<const Query> queries_;
+  const Candidates& candidates_;
+  const std::vector<Build>& builds_;
+  const Facts& facts_;
+  Account account_;
+  Plan plan_;
+  std::map<std::uint32_t, std::size_t> summary_of_;
+  std::map<std::uint32_t, std::vector<std::pair<std::size_t, std::size_t>>> result_readers_;
+};
+
+std::optional<Solution> solve(Problem problem, const PlanOptions& options) {
+  if (options.exhaustive) return search_exhaustively(problem);
+  std::optional<Solution> solution = search(problem, Clock::now() + options.time_limit);
+  if (solution || !options.best_effort) return solution;
+  problem.memory_limit = kUnlimited;
+  return search(problem, Clock::now() + options.time_limit);
 }
 
 }  // namespace
 
 bool QueryPlan::uses(Materialization when) const {
-  return std::ranges::contains(choices, when, &Candidate::materialization);
+  return std::ranges::any_of(demands, [&](const DemandPlan& demand) { return demand.choice.materialization == when; });
 }
 
-std::optional<summary::Guarantee> QueryPlan::guarantee(const summary::AccuracyTarget& asked) const {
-  std::optional<summary::Guarantee> given;
-  for (const Candidate& choice : choices) {
-    if (!choice.sketch) continue;
-    const bool certain =
-        choice.sketch->family == summary::SketchFamily::DDSketch && (!given || given->failure_probability == 0);
-    given = {asked.error_bound(), certain ? 0 : asked.allowed_failure(),
-             asked.metric().value_or(metric_of(choice.sketch->family))};
-  }
-  return given;
+Result<Plan> plan(std::span<const Query> queries, const Facts& facts, const Deployment& deployment,
+                  const PlanOptions& options) {
+  return attempt([&] {
+    const Candidates candidates(queries, facts, deployment);
+    Problem problem = priced(queries, candidates, deployment);
+    if (options.best_effort) loosen_latency_limits(problem);
+    const std::optional<Solution> solution =
+        solve(options.running.empty() ? problem : favouring_running(problem, candidates, options), options);
+    if (!solution) fail(ErrorCode::Unsupported, explain_failure(queries, candidates, problem));
+    Plan found = Assembly(queries, candidates, problem, *solution, facts, deployment.prices).take();
+    if (options.explain) explain(queries, candidates, problem, solution->picks, found);
+    return found;
+  });
 }
 
-std::vector<Candidate> candidates(const Query& query, const Demand& demand, const Deployment& deployment) {
-  if (!demand.reads_source()) return aggregate_candidates(query, demand);
-  std::vector<Materialization> times{Materialization::Query};
-  if (deployment.query_time_results_retained) times.push_back(Materialization::Kept);
-  if (query.every && deployment.max_staleness > 0) times.push_back(Materialization::Ingestion);
-  if (query.pin.materialization) times = {*query.pin.materialization};
-
-  std::vector<Candidate> found;
-  for (const std::optional<Paning>& paning : panings(query.pin, demand)) {
-    for (const Materialization when : times) found.push_back(priced(query, demand, deployment, paning, when));
-  }
-  return found;
-}
-
-QueryPlan plan(const Query& query, const Deployment& deployment) {
-  const double demand_latency_limit = latency_limit(query) / static_cast<double>(query.demands.size());
-  const auto rank = [&](const Candidate& candidate) {
-    const double overrun = std::max(candidate.latency - demand_latency_limit, 0.0);
-    return std::tuple(candidate.memory_bytes > deployment.memory_limit, overrun, candidate.cost_per_second,
-                      candidate.latency);
-  };
-
-  QueryPlan chosen;
-  double latency = 0;
-  double raw_latency = 0;
-  for (const Demand& demand : query.demands) {
-    const Candidate best = std::ranges::min(candidates(query, demand, deployment), {}, rank);
-    chosen.choices.push_back(best);
-    chosen.cost_per_second += best.cost_per_second;
-    latency += best.latency;
-    raw_latency += raw_engine_cost(demand);
-  }
-  chosen.raw_cost_per_second = per_second(raw_latency, query.every.value_or(kOnceIn));
-  const bool raw_is_too_slow = raw_latency > latency_limit(query) && latency < raw_latency;
-  chosen.served = query.pin.any() || raw_is_too_slow || chosen.cost_per_second < chosen.raw_cost_per_second;
-  return chosen;
-}
-
-Result<void> check_pin(const Query& query) {
+Result<void> check_pin(const Query& query, const Facts& facts) {
   const Pin& pin = query.pin;
-  if (!pin.family && !pin.sketch && !pin.pane) return {};
-  const auto sketched = [&](const Demand& demand) { return forms(pin, demand).front().has_value(); };
-  if (pin.sketch && std::ranges::none_of(query.demands, sketched)) {
-    return std::unexpected(
-        Error{ErrorCode::InvalidArgument,
-              fmt::format("no aggregate of the query can meet its accuracy target with a {}", name_of(*pin.sketch))});
-  }
-  if (pin.sketch && !pin.pane) return {};
-  const auto fits = [&](const Demand& demand) { return pins_panes(pin, demand, forms(pin, demand)); };
-  if (std::ranges::any_of(query.demands, fits)) return {};
-  std::string options;
+  if (!pin.names_summary()) return {};
+  Sizer sizer(facts);
+  bool sketched = false;
+  std::string possible;
   for (const Demand& demand : query.demands) {
-    if (const auto family = summary::exact_family(demand.intent)) {
-      options += fmt::format("; {} can have {} panes of up to {}", demand.source, summary::name_of(*family),
-                             format_duration(demand.window));
+    for (const Measure& measure : demand.measures) {
+      const bool meets = pin.sketch && std::ranges::contains(summary::bind(measure.intent).sketches, *pin.sketch) &&
+                         sizer.size(*pin.sketch, demand, measure, rows_of(query, demand, facts));
+      if (pin_fits(pin, demand, measure) && (meets || !pin.sketch)) return {};
+      sketched = sketched || meets;
+      if (const auto family = exact_family(demand, measure); family && !demand.is_instant) {
+        possible += fmt::format("; {} can have {} panes of up to {}", demand.source, summary::name_of(*family),
+                                format_duration(demand.window));
+      }
     }
   }
-  return std::unexpected(Error{ErrorCode::InvalidArgument, "the pin fits no window of the query" + options});
+  return std::unexpected(
+      Error{ErrorCode::InvalidArgument,
+            pin.sketch && !sketched
+                ? fmt::format("no aggregate of the query can meet its accuracy target with a {}", name_of(*pin.sketch))
+                : "the pin fits no window of the query" + possible});
 }
 
 }  // namespace precis::planner

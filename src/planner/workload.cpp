@@ -1,5 +1,6 @@
 #include "planner/workload.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -7,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <set>
 #include <span>
 
@@ -24,7 +26,9 @@ using Names = std::span<const std::string_view>;
 // A mapping whose keys are all known. Each reader gives nothing for a key that is absent or empty.
 class Section {
  public:
-  Section(const YAML::Node& node, std::string_view name, std::initializer_list<std::string_view> keys) : node_(node) {
+  // For one whose keys are the user's own.
+  explicit Section(const YAML::Node& node) : node_(node) {}
+  Section(const YAML::Node& node, std::string_view name, const std::vector<std::string_view>& keys) : node_(node) {
     if (!node.IsMap()) refuse(node, fmt::format("{} must be a mapping, with keys of: {}", name, fmt::join(keys, ", ")));
     std::set<std::string> seen;
     for (const auto& entry : node) {
@@ -60,6 +64,14 @@ class Section {
     return read(key, "a positive number", [](const YAML::Node& value) {
       double number = 0;
       const bool valid = absl::SimpleAtod(value.Scalar(), &number) && number > 0 && number < 1e15;
+      return valid ? std::optional(number) : std::nullopt;
+    });
+  }
+
+  std::optional<double> price(const char* key) const {
+    return read(key, "zero or a positive number", [](const YAML::Node& value) {
+      double number = 0;
+      const bool valid = absl::SimpleAtod(value.Scalar(), &number) && number >= 0 && number < 1e15;
       return valid ? std::optional(number) : std::nullopt;
     });
   }
@@ -141,30 +153,93 @@ WorkloadQuery read_query(const YAML::Node& node, std::size_t number) {
   if ((query.range == 0) != (query.step == 0)) {
     refuse(node, fmt::format("query '{}' needs both 'range' and 'step', or neither", query.name));
   }
-  if (const auto latency = section.positive("max_latency_ms")) query.max_latency = static_cast<Millis>(*latency);
+  query.max_latency_ms = section.positive("max_latency_ms");
   if (const auto accuracy = section.child("accuracy")) query.accuracy = read_accuracy(*accuracy);
   if (const auto pin = section.child("pin")) query.pin = read_pin(*pin);
   return query;
 }
 
-Volume read_source(const YAML::Node& node) {
-  const Section source(
-      node, "a source",
-      {"series", "interval", "labels", "non_negative", "pushed", "rows_per_second", "time_column", "columns"});
-  if (source.flag("pushed") == true)
-    refuse(node, "'pushed' must be false: precis reads every source from the upstream");
-  const Volume usual;
-  return {source.positive("series").value_or(usual.series), source.duration("interval").value_or(usual.interval)};
+// Calls `read` with each name and value.
+template <class Read>
+void read_named(const YAML::Node& node, std::string_view what, Read read) {
+  if (!node.IsMap()) refuse(node, fmt::format("'{}' must be a mapping from names to their descriptions", what));
+  std::set<std::string> seen;
+  for (const auto& entry : node) {
+    const std::string& name = entry.first.Scalar();
+    if (!seen.insert(name).second) refuse(entry.first, fmt::format("'{}' is given twice in {}", name, what));
+    read(name, entry.second);
+  }
+}
+
+Source read_source(const YAML::Node& node) {
+  const Section section(node, "a source",
+                        {"series", "interval", "sample_bytes", "labels", "non_negative", "pushed", "rows_per_second",
+                         "rows", "time_column", "columns"});
+  Source source;
+  source.volume = {std::max(section.positive("series").value_or(source.volume.series), 1.0),
+                   section.duration("interval").value_or(source.volume.interval),
+                   section.positive("sample_bytes").value_or(source.volume.sample_bytes)};
+  source.declares_series = section.child("series").has_value();
+  source.non_negative = section.flag("non_negative").value_or(false);
+  source.pushed = section.flag("pushed").value_or(false);
+  source.rows_per_second = section.positive("rows_per_second").value_or(source.rows_per_second);
+  source.rows = section.positive("rows");
+  source.time_column = section.text("time_column").value_or("");
+  if (const auto labels = section.child("labels")) {
+    read_named(*labels, "labels", [&](const std::string& name, const YAML::Node& /*count*/) {
+      if (const auto count = Section(*labels).positive(name.c_str())) source.distinct[name] = std::max(*count, 1.0);
+    });
+  }
+  if (const auto columns = section.child("columns")) {
+    read_named(*columns, "columns", [&](const std::string& name, const YAML::Node& description) {
+      const Section column(description, fmt::format("column '{}'", name), {"type", "distinct"});
+      const std::optional<std::string> type = column.text("type");
+      if (!type) refuse(description, fmt::format("column '{}' needs a 'type'", name));
+      source.columns.push_back({name, *type});
+      if (const auto count = column.positive("distinct")) source.distinct[name] = std::max(*count, 1.0);
+    });
+  }
+  const auto is_time = [&](const Column& column) { return absl::EqualsIgnoreCase(column.name, source.time_column); };
+  if (!source.time_column.empty() && !source.columns.empty() && std::ranges::none_of(source.columns, is_time)) {
+    refuse(*section.child("time_column"),
+           fmt::format("'time_column' is '{}', which is not among the columns", source.time_column));
+  }
+  return source;
+}
+
+Prices read_prices(const Section& deployment) {
+  const std::optional<YAML::Node> node = deployment.child("cost_model");
+  if (!node || node->IsScalar()) {
+    const auto names = kPriceLists | std::views::transform(&Prices::name) | std::ranges::to<std::vector>();
+    return kPriceLists.at(deployment.one_of<std::size_t>("cost_model", names).value_or(0));
+  }
+  const Section own(*node, "cost_model", {"cpu_second", "memory_gib_second", "disk_gib_second"});
+  if (!own.child("cpu_second")) refuse(*node, "a price list needs 'cpu_second'");
+  return {.cpu_second = *own.price("cpu_second"),
+          .memory_gib_second = own.price("memory_gib_second").value_or(0),
+          .disk_gib_second = own.price("disk_gib_second").value_or(0)};
+}
+
+OperationCosts read_operation_costs(const YAML::Node& node) {
+  const Section section(node, "operation_costs",
+                        kOperationCosts | std::views::transform(&NamedCost::name) | std::ranges::to<std::vector>());
+  OperationCosts costs;
+  for (const auto& [name, field] : kOperationCosts)
+    costs.*field = section.price(std::string(name).c_str()).value_or(costs.*field);
+  return costs;
 }
 
 void read_deployment(const YAML::Node& node, Workload& workload) {
-  const Section deployment(node, "deployment",
-                           {"raw_data_retained", "query_time_results_retained", "cost_model", "memory_limit"});
-  if (deployment.flag("raw_data_retained") == false) {
-    refuse(node, "'raw_data_retained' must be true: precis reads every source from the upstream");
-  }
-  workload.query_time_results_retained = deployment.flag("query_time_results_retained").value_or(true);
-  workload.memory_limit = deployment.size("memory_limit");
+  const Section section(
+      node, "deployment",
+      {"raw_data_retained", "query_time_results_retained", "cost_model", "operation_costs", "memory_limit"});
+  Deployment& deployment = workload.deployment;
+  deployment.raw_data_retained = section.flag("raw_data_retained").value_or(true);
+  deployment.query_time_results_retained = section.flag("query_time_results_retained").value_or(true);
+  deployment.prices = read_prices(section);
+  if (const auto costs = section.child("operation_costs")) deployment.costs = read_operation_costs(*costs);
+  workload.memory_limit = section.size("memory_limit");
+  if (workload.memory_limit) deployment.memory_limit = static_cast<double>(*workload.memory_limit);
 }
 
 Workload read_workload(const YAML::Node& document) {
@@ -178,14 +253,19 @@ Workload read_workload(const YAML::Node& document) {
     if (!names.insert(query.name).second) refuse(node, fmt::format("two queries are named '{}'", query.name));
   }
   if (const auto sources = top.child("sources")) {
-    if (!sources->IsMap()) refuse(*sources, "'sources' must be a mapping from names to sources");
-    for (const auto& entry : *sources) workload.sources[entry.first.Scalar()] = read_source(entry.second);
+    read_named(*sources, "sources", [&](const std::string& name, const YAML::Node& source) {
+      workload.facts.sources[name] = read_source(source);
+    });
   }
   if (const auto deployment = top.child("deployment")) read_deployment(*deployment, workload);
   return workload;
 }
 
 }  // namespace
+
+void WorkloadQuery::refuse(std::string_view cause) const {
+  fail(ErrorCode::InvalidArgument, fmt::format("line {}: query '{}': {}", line, name, cause));
+}
 
 Result<Workload> parse_workload(const std::string& text) {
   return attempt([&] {

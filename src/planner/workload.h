@@ -1,13 +1,14 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
+
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/error.h"
-#include "planner/demand.h"
+#include "planner/deployment.h"
+#include "planner/facts.h"
 #include "summary/accuracy.h"
 
 namespace precis::planner {
@@ -22,15 +23,28 @@ struct WorkloadQuery {
   std::optional<Millis> every;
   Millis range = 0;
   Millis step = 0;  // Zero for an instant query.
-  std::optional<Millis> max_latency;
+  std::optional<double> max_latency_ms;
   summary::AccuracyTarget accuracy;
   Pin pin;
+
+  // For a front end to add the demands to.
+  Query to_query() const {
+    return {.name = name,
+            .text = text,
+            .every = every,
+            .max_latency_ms = max_latency_ms,
+            .accuracy = accuracy,
+            .pin = pin,
+            .is_sql = language == Language::Sql};
+  }
+  // Fails with the line and the name before the cause.
+  [[noreturn]] void refuse(std::string_view cause) const;
 };
 
 struct Workload {
   std::vector<WorkloadQuery> queries;
-  std::map<std::string, Volume, std::less<>> sources;
-  bool query_time_results_retained = true;
+  Facts facts;
+  Deployment deployment;  // Its memory limit is the one below, if there is one.
   std::optional<std::uint64_t> memory_limit;
 };
 

@@ -1,5 +1,9 @@
 #include "promql/estimate.h"
 
+#include <boost/unordered/unordered_flat_set.hpp>
+
+#include <ranges>
+
 #include "base/parallel.h"
 #include "promql/groups.h"
 #include "summary/count_min_heap.h"
@@ -50,44 +54,50 @@ Matrix sketch_groups(const Sized& sized, const Grouping& grouping, const Matrix&
   return result;
 }
 
-// The keys of a frequency sketch: a group of series for each.
-struct Keys {
-  Keys(const Aggregate* totals, const Matrix& input) : counts(totals != nullptr && totals->op == Aggregator::Count) {
-    Groups groups(totals != nullptr ? totals->grouping : Grouping{});
-    for (std::size_t row = 0; row < input.rows(); ++row) {
-      key_of_row.push_back(totals != nullptr ? groups.find_or_add(input.labels[row]) : row);
-    }
-    labels = totals != nullptr ? groups.keys : input.labels;
-    for (const Labels& key : labels) hashes.push_back(hash_of(key));
+Labels key_of(const Labels& labels, const Grouping* grouping, Labels key = {}) {
+  key.clear();
+  for (const auto [name, value] : labels) {
+    if (grouping == nullptr || grouping->keeps(name)) key.append(name, value);
   }
+  return key;
+}
 
-  template <summary::Sketch S>
-  S sketch(const Sized& sized, const Matrix& input, std::size_t step) const {
-    std::vector<Weighted> items;
-    for (std::size_t row = 0; row < input.rows(); ++row) {
-      if (input.row(row).has(step))
-        items.push_back({hashes[key_of_row[row]], counts ? 1 : input.row(row).values[step]});
-    }
-    S filled(sized.shape);
-    filled.add(items);
-    return filled;
-  }
-
-  bool counts;
-  std::vector<std::size_t> key_of_row;
-  std::vector<Labels> labels;
+// Of the group of each row, or with no grouping, of the row itself. No table of the groups is made.
+std::vector<Hash> key_hashes(const Grouping* grouping, const Matrix& input) {
   std::vector<Hash> hashes;
-};
+  hashes.reserve(input.rows());
+  Labels key;
+  for (const Labels& labels : input.labels) hashes.push_back(hash_of(key = key_of(labels, grouping, std::move(key))));
+  return hashes;
+}
+
+// Of the totals by key, or with no aggregate, of the series' own values.
+template <summary::Sketch S>
+S sketch_totals(const Sized& sized, const Aggregate* totals, std::span<const Hash> keys, const Matrix& input,
+                std::size_t step) {
+  const bool counts = totals != nullptr && totals->op == Aggregator::Count;
+  std::vector<Weighted> items;
+  items.reserve(input.rows());
+  for (std::size_t row = 0; row < input.rows(); ++row) {
+    if (input.row(row).has(step)) items.push_back({keys[row], counts ? 1 : input.row(row).values[step]});
+  }
+  S filled(sized.shape);
+  filled.add(items);
+  return filled;
+}
 
 template <summary::Sketch S>
-Matrix read_totals(const Sized& sized, const Keys& keys, const Matrix& input) {
-  Matrix result(keys.labels, input.steps(), Slack::None);
+Matrix read_totals(const Sized& sized, const Aggregate& totals, const Matrix& input) {
+  const std::vector<Hash> keys = key_hashes(&totals.grouping, input);
+  Groups groups(totals.grouping);
+  groups.add_all(input.labels);
+  require_sized_for(sized, groups.keys.size());
+  Matrix result(std::move(groups.keys), input.steps(), Slack::None);
   for_each_step(input, [&](std::size_t step) {
-    const S sketch = keys.sketch<S>(sized, input, step);
-    for (std::size_t row = 0; row < input.rows(); ++row) {
-      const std::size_t key = keys.key_of_row[row];
-      if (input.row(row).has(step) && !result.row(key).has(step))
-        result.row(key).values[step] = sketch.weight_of(keys.hashes[key]);
+    const S sketch = sketch_totals<S>(sized, &totals, keys, input, step);
+    for (std::size_t group = 0; const std::vector<std::size_t>& rows : groups.members) {
+      const bool present = std::ranges::any_of(rows, [&](std::size_t row) { return input.row(row).has(step); });
+      result.row(group++).values[step] = present ? sketch.weight_of(keys[rows.front()]) : kAbsent;
     }
   });
   return result;
@@ -107,39 +117,47 @@ Matrix estimate_quantile(const Sized& sketch, const Grouping& grouping, double r
 }
 
 Matrix estimate_distinct(const Sized& sketch, const Grouping& outer, const Grouping& inner, const Matrix& input) {
-  const Aggregate counted{Aggregator::Count, inner};
-  const Keys keys(&counted, input);
-  const auto key = [&](std::size_t row, double /*value*/) { return keys.hashes[keys.key_of_row[row]]; };
+  const std::vector<Hash> keys = key_hashes(&inner, input);
+  const auto key = [&](std::size_t row, double /*value*/) { return keys[row]; };
   const auto read = [](const auto& filled) { return filled.distinct(); };
   return sketch.family == SketchFamily::Hll ? sketch_groups<summary::Hll>(sketch, outer, input, key, read)
                                             : sketch_groups<summary::Kmv>(sketch, outer, input, key, read);
 }
 
 Matrix estimate_totals(const Sized& sketch, const Aggregate& totals, const Matrix& input) {
-  const Keys keys(&totals, input);
-  require_sized_for(sketch, keys.labels.size());
-  return sketch.family == SketchFamily::CountMin ? read_totals<summary::CountMin>(sketch, keys, input)
-                                                 : read_totals<summary::CountSketch>(sketch, keys, input);
+  return sketch.family == SketchFamily::CountMin ? read_totals<summary::CountMin>(sketch, totals, input)
+                                                 : read_totals<summary::CountSketch>(sketch, totals, input);
 }
 
 Matrix estimate_heaviest(const Sized& sketch, double how_many, const Aggregate* totals, const Matrix& input) {
   const auto places = static_cast<std::size_t>(how_many);
-  const Keys keys(totals, input);
-  boost::unordered_flat_map<Hash, std::size_t> key_with;
-  for (std::size_t key = 0; key < keys.hashes.size(); ++key) key_with[keys.hashes[key]] = key;
-  Matrix result(keys.labels, input.steps(), Slack::None);
+  const Grouping* grouping = totals != nullptr ? &totals->grouping : nullptr;
+  const std::vector<Hash> keys = key_hashes(grouping, input);
+  std::vector<std::vector<Weighted>> tops(input.steps());
   for_each_step(input, [&](std::size_t step) {
-    const auto top = keys.sketch<summary::CountMinHeap>(sketch, input, step).top(places);
+    const std::vector<Weighted>& top = tops[step] =
+        sketch_totals<summary::CountMinHeap>(sketch, totals, keys, input, step).top(places);
     // With no heavy keys the sketch has too few candidates, though the exact answer fills its places.
-    std::vector<bool> present(keys.hashes.size());
-    for (std::size_t row = 0; row < input.rows(); ++row) {
-      if (input.row(row).has(step)) present[keys.key_of_row[row]] = true;
+    boost::unordered_flat_set<Hash> present;
+    for (std::size_t row = 0; top.size() < places && row < input.rows(); ++row) {
+      if (input.row(row).has(step)) present.insert(keys[row]);
+      if (present.size() > top.size()) fail(ErrorCode::Undecided, "too few series stand out for a sketch to rank them");
     }
-    if (top.size() < places && std::cmp_less(top.size(), std::ranges::count(present, true))) {
-      fail(ErrorCode::Undecided, "too few series stand out for a sketch to rank them");
-    }
-    for (const auto [hash, weight] : top) result.row(key_with.at(hash)).values[step] = weight;
   });
+
+  // Only the keys that are returned get their labels.
+  boost::unordered_flat_map<Hash, std::size_t> row_of;
+  for (const Weighted& winner : tops | std::views::join) row_of.try_emplace(winner.key, row_of.size());
+  std::vector<std::size_t> sources(row_of.size());
+  for (std::size_t row = 0; row < input.rows(); ++row) {
+    if (const auto found = row_of.find(keys[row]); found != row_of.end()) sources[found->second] = row;
+  }
+  std::vector<Labels> labels;
+  for (const std::size_t row : sources) labels.push_back(key_of(input.labels[row], grouping));
+  Matrix result(std::move(labels), input.steps(), Slack::None);
+  for (std::size_t step = 0; step < tops.size(); ++step) {
+    for (const auto [key, weight] : tops[step]) result.row(row_of.at(key)).values[step] = weight;
+  }
   return result;
 }
 

@@ -53,6 +53,8 @@ class [[nodiscard]] AccuracyTarget {
   // meet the target. Values may fail together, so the probability is divided among them.
   std::optional<Guarantee> needs(AccuracyMetric offered, std::optional<double> values) const;
 
+  bool operator==(const AccuracyTarget&) const = default;
+
  private:
   AccuracyTarget with(auto field, auto value) const {
     AccuracyTarget changed = *this;

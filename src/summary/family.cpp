@@ -16,6 +16,7 @@ Binding bind(const Intent& intent) {
   static constexpr std::array kDistinct{SketchFamily::Hll, SketchFamily::Kmv};
   static constexpr std::array kTotals{SketchFamily::CountMin, SketchFamily::CountSketch};
   static constexpr std::array kHeaviest{SketchFamily::CountMinHeap};
+  static constexpr std::array kNorm{SketchFamily::CountSketch};
   return std::visit(Overloaded{
                         [](intent::Sum) { return Binding{Family::Sum}; },
                         [](intent::Count) { return Binding{Family::Sum}; },
@@ -31,6 +32,7 @@ Binding bind(const Intent& intent) {
                         [](intent::DistinctCount) { return Binding{.sketches = kDistinct}; },
                         [](intent::TotalByKey) { return Binding{.sketches = kTotals}; },
                         [](intent::HeaviestKeys) { return Binding{.sketches = kHeaviest}; },
+                        [](intent::FrequencyNorm) { return Binding{.sketches = kNorm}; },
                         [](intent::HistogramQuantile) { return Binding{}; },
                         [](intent::Other) { return Binding{}; },
                     },

@@ -37,6 +37,7 @@ struct Quantile {};
 struct DistinctCount {};
 struct TotalByKey {};  // Counts or sums for many groups.
 struct HeaviestKeys {};
+struct FrequencyNorm {};      // The L2 norm of the totals of all keys.
 struct HistogramQuantile {};  // Over buckets, which are a summary already.
 struct Other {};              // Needs the samples one by one.
 }  // namespace intent
@@ -44,7 +45,7 @@ struct Other {};              // Needs the samples one by one.
 using Intent = std::variant<intent::Other, intent::Sum, intent::Count, intent::Average, intent::Minimum,
                             intent::Maximum, intent::Variance, intent::Regression, intent::Increase, intent::Changes,
                             intent::Newest, intent::Quantile, intent::DistinctCount, intent::TotalByKey,
-                            intent::HeaviestKeys, intent::HistogramQuantile>;
+                            intent::HeaviestKeys, intent::FrequencyNorm, intent::HistogramQuantile>;
 
 // The summaries that can serve an intent. With no exact family, the exact answer passes through to the input.
 struct Binding {

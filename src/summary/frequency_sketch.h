@@ -39,6 +39,9 @@ class FrequencySketch {
   void merge(const FrequencySketch& other);
 
   double weight_of(Hash key) const;
+  // The square root of the sum of every key's squared weight.
+  double l2_norm() const
+    requires(Family == SketchFamily::CountSketch);
 
   Shape shape() const { return shape_; }
   std::size_t count() const { return count_; }
@@ -57,11 +60,17 @@ class FrequencySketch {
 
   void insert(std::span<const Weighted> batch);
   void use_counters();
+  void make_room(double more, bool whole);
+  bool has_counters() const { return !narrow_.empty() || !counters_.empty(); }
+  double counter(std::size_t cell) const { return narrow_.empty() ? counters_[cell] : narrow_[cell]; }
   std::size_t cells() const { return std::size_t{shape_.width} * shape_.rows; }
 
   Shape shape_;
   std::uint64_t count_ = 0;
   Weights few_;  // All the keys, until there are counters.
+  // Counts take half the room, and merge twice as fast, for as long as they fit.
+  std::vector<std::int32_t> narrow_;
+  double narrow_bound_ = 0;  // No narrow counter is further from zero.
   std::vector<double> counters_;
 };
 

@@ -24,6 +24,14 @@ PRECIS_WIDEST void add_to(std::span<double> totals, std::span<const double> term
   add_each(totals.data(), terms.data(), terms.size());
 }
 
+PRECIS_WIDEST void add_to(std::span<double> totals, std::span<const std::int32_t> terms) {
+  add_each(totals.data(), terms.data(), terms.size());
+}
+
+PRECIS_WIDEST void add_to(std::span<std::int32_t> totals, std::span<const std::int32_t> terms) {
+  add_each(totals.data(), terms.data(), terms.size());
+}
+
 PRECIS_WIDEST void add_to(std::span<std::uint64_t> totals, std::span<const std::uint64_t> terms) {
   add_each(totals.data(), terms.data(), terms.size());
 }

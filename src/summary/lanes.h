@@ -7,6 +7,8 @@
 namespace precis::summary {
 
 void add_to(std::span<double> totals, std::span<const double> terms);
+void add_to(std::span<double> totals, std::span<const std::int32_t> terms);
+void add_to(std::span<std::int32_t> totals, std::span<const std::int32_t> terms);
 void add_to(std::span<std::uint64_t> totals, std::span<const std::uint64_t> terms);
 void add_to(std::span<std::uint64_t> totals, std::span<const std::uint16_t> terms);
 void add_to(std::span<std::uint16_t> totals, std::span<const std::uint16_t> terms);

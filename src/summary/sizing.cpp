@@ -10,7 +10,6 @@
 #include <numbers>
 #include <ranges>
 
-#include "summary/count_min_heap.h"
 #include "summary/dd_sketch.h"
 
 namespace precis::summary {
@@ -64,7 +63,9 @@ double sketch_bytes(const Sized& sketch, double values) {
   const double width = sketch.shape.width;
   const std::array words_by_family{3 * width, kUsualOctaves * width, width / 8, width};
   const std::size_t family = std::to_underlying(sketch.family);
-  const double words = family < words_by_family.size() ? words_by_family.at(family) : width * sketch.shape.rows;
+  const double words = family < words_by_family.size()
+                           ? words_by_family.at(family)
+                           : width * (sketch.shape.rows + (sketch.family == SketchFamily::CountMinHeap ? 4 : 0));
   const bool narrow = sketch.family == SketchFamily::DDSketch && values < 65'536;
   return kFixedBytes + std::min(words * (narrow ? 2 : 8), values * 8);
 }
@@ -91,9 +92,7 @@ double failure_probability(SketchFamily family, Shape shape, double max_error) {
     // The k-th smallest of many uniform hashes is a Gamma variable, and that of fewer varies less.
     case SketchFamily::Kmv: return gamma_failure(width, width - 1, max_error);
     case SketchFamily::CountMin: return std::min(1.0, count_min_failure(shape, max_error));
-    case SketchFamily::CountMinHeap:
-      return std::min(1.0,
-                      static_cast<double>(CountMinHeap::candidate_limit(shape)) * count_min_failure(shape, max_error));
+    case SketchFamily::CountMinHeap: return width * max_error >= 1 ? 0 : 1;
     case SketchFamily::CountSketch: return count_sketch_failure(shape, max_error);
   }
   std::unreachable();
@@ -104,8 +103,9 @@ Result<Shape> size_for(SketchFamily family, const AccuracyTarget& target, std::o
   if (target.is_exact()) return rejected("the target is exact");
   const AccuracyMetric metric = metric_of(family);
   if (!target.accepts(metric)) {
-    return rejected(fmt::format("its bound is {}, and the target asks for another metric",
-                                kMetricNames.at(std::to_underlying(metric))));
+    return rejected(fmt::format("its bound is {}, and the target asks for {}",
+                                kMetricNames.at(std::to_underlying(metric)),
+                                kMetricNames.at(std::to_underlying(*target.metric()))));
   }
   const std::optional<Guarantee> needed = target.needs(metric, values);
   if (!needed) return rejected("the target is for the whole result, and the number of its values is not known");
@@ -119,6 +119,18 @@ Result<Shape> size_for(SketchFamily family, const AccuracyTarget& target, std::o
   }
   if (!smallest) return rejected("even its largest size does not meet the target");
   return *smallest;
+}
+
+// A row's sum of squares has the squared norm for its mean, and at most twice its square over the width for its
+// variance. So Chebyshev's inequality gives the bound of a single key again, with this error in its place.
+Result<Shape> size_for_norm(const AccuracyTarget& target, std::optional<double> values) {
+  const double error = target.error_bound();
+  const bool converts = target.accepts(AccuracyMetric::Relative) || target.accepts(AccuracyMetric::L2Share);
+  return size_for(
+      SketchFamily::CountSketch,
+      converts ? target.accuracy_metric(AccuracyMetric::L2Share).tightened_to(error * (2 - error) / std::numbers::sqrt2)
+               : target,
+      values);
 }
 
 }  // namespace precis::summary

@@ -22,7 +22,7 @@ struct Shape {
   std::uint32_t width = 0;
   std::uint32_t rows = 1;
 
-  bool operator==(const Shape&) const = default;
+  auto operator<=>(const Shape&) const = default;
 };
 
 // A summary that trades a bounded error for a bounded size. Small inputs stay exact inside it. Its input may come in

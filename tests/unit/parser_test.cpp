@@ -89,10 +89,10 @@ TEST(Lowering, FindsTheDemandsBelowOperators) {
   ASSERT_EQ(demands.size(), 2U);
   EXPECT_EQ(std::tuple(demands[0].source, demands[0].window, demands[0].offset, demands[0].steps()),
             std::tuple("a", kDay, kHour, 61));
-  EXPECT_EQ(demands[0].filter, std::vector<std::string>{R"(b="c")"});
+  EXPECT_EQ(demands[0].filter, (std::vector<planner::Condition>{{R"(b="c")", "b", true}}));
   EXPECT_EQ(demands[0].grouping, std::vector<std::string>{"job"});
-  EXPECT_EQ(summary::exact_family(demands[0].intent), summary::Family::Counter);
-  EXPECT_EQ(summary::exact_family(demands[1].intent), std::nullopt);
+  EXPECT_EQ(summary::exact_family(demands[0].measure().intent), summary::Family::Counter);
+  EXPECT_TRUE(demands[1].is_instant);
 }
 
 TEST(Numbers, ReadBackExactly) {

@@ -264,6 +264,22 @@ std::vector<std::string> binding_table(std::index_sequence<Index...> /*intents*/
   return rows;
 }
 
+TEST(FrequencySketches, CountersWidenBeforeTheyOverflowOrRound) {
+  for (const double weight : {1e9, 0.5}) {
+    std::vector<Weighted> many;
+    for (Hash key = 1; key <= 100; ++key) many.push_back({scatter(key), 0});
+    CountMin pane({16, 2});
+    pane.add(many);
+    CountMin all = pane;
+    pane.add(std::array{Weighted{scatter(7), weight}});
+    pane = value_or_fail(CountMin::decode(pane.encode()));
+    for (int turn = 0; turn < 4; ++turn) all.merge(pane);
+    for (int turn = 0; turn < 3; ++turn) pane.add(std::array{Weighted{scatter(7), weight}});
+    EXPECT_EQ(all.weight_of(scatter(7)), 4 * weight);
+    EXPECT_EQ(pane.weight_of(scatter(7)), 4 * weight);
+  }
+}
+
 TEST(Binding, DecidesEveryIntent) {
   const std::vector<std::string> expected{
       "-",                          // Other
@@ -281,6 +297,7 @@ TEST(Binding, DecidesEveryIntent) {
       "- Hll Kmv",                  // DistinctCount
       "- CountMin CountSketch",     // TotalByKey
       "- CountMinHeap",             // HeaviestKeys
+      "- CountSketch",              // FrequencyNorm
       "-",                          // HistogramQuantile
   };
   EXPECT_EQ(binding_table(std::make_index_sequence<std::variant_size_v<Intent>>()), expected);

@@ -101,7 +101,7 @@ template <class Trial>
 void expect_true_and_tight(SketchFamily family, double error, bool by_panes, int trials, Trial trial) {
   const Shape shape = sized(family, error);
   EXPECT_LE(worst_rate(shape, by_panes, trials, trial), failure_probability(family, shape, error) == 0 ? 0 : kFailure);
-  // HyperLogLog has no size between a half and a quarter.
+  // HyperLogLog has no size between a half and a quarter, so there the least that passes is at least a half.
   const Shape too_small{family == SketchFamily::Hll ? shape.width / 4 : (shape.width - 1) / 2};
   EXPECT_GT(worst_rate(too_small, by_panes, trials, trial), kFailure);
 }
@@ -241,8 +241,64 @@ TEST(Trials, CountMinHeap) {
     for (const auto& [key, weight] : stream.truth) failed = failed || weight > lightest + (kError * stream.l1);
     tally.add(failed);
   };
-  EXPECT_LE(worst_rate(sized(SketchFamily::CountMinHeap), false, 6, trial), kFailure);
-  EXPECT_GT(worst_rate({8, 2}, false, 2, trial), kFailure);
+  EXPECT_EQ(worst_rate(sized(SketchFamily::CountMinHeap), false, 6, trial), 0);
+  EXPECT_GT(worst_rate({4}, false, 2, trial), kFailure);
+}
+
+// The worst input makes each cut take from as few keys as it can.
+TEST(Trials, CountMinHeapOnItsWorstInput) {
+  const auto overcount = [](Shape shape) {
+    Chance chance(1);
+    std::vector<Weighted> input;
+    const std::size_t round = (2 * shape.width) + 1;
+    for (std::size_t key = 0; key <= 500 * round; ++key)
+      input.push_back({chance.engine()(), key % round <= shape.width ? 1.0 : 0.0});
+    return (build<CountMinHeap>(shape, input, 1, chance).top(1).at(0).weight - 1) / (500.0 * (shape.width + 1));
+  };
+  const Shape shape = sized(SketchFamily::CountMinHeap);
+  EXPECT_LE(overcount(shape), kError);
+  EXPECT_GT(overcount({shape.width / 2, shape.rows}), kError);
+}
+
+TEST(Trials, TheNormFromACountSketch) {
+  const auto trial = [](Shape shape, const auto& values, auto panes, Chance& chance, Tally& tally) {
+    const Stream stream = stream_of(values, -1, chance);
+    tally.add(std::abs((build<CountSketch>(shape, stream.input, panes, chance).l2_norm() / stream.l2) - 1) > kError);
+  };
+  const AccuracyTarget target = AccuracyTarget::max_error(kError).failure_probability(kFailure);
+  EXPECT_LE(worst_rate(value_or_fail(size_for_norm(target, 1)), false, 6, trial), kFailure);
+  EXPECT_GT(worst_rate({200}, false, 6, trial), kFailure);
+}
+
+// The two bounds that rest on a fitted tail, far out in that tail.
+TEST(Trials, RareFailuresAreAsRareAsStated) {
+  constexpr double kRare = 0.001;
+  constexpr int kTrials = 8000;
+  const auto error_with_that_chance = [&](SketchFamily family, Shape shape) {
+    double error = 0.001;
+    while (failure_probability(family, shape, error) > kRare) error *= 1.01;
+    return error;
+  };
+  const double distinct_error = error_with_that_chance(SketchFamily::Hll, {64});
+  const double rank_error = error_with_that_chance(SketchFamily::Kll, {32});
+  Chance chance(1);
+  Tally distinct;
+  Tally rank;
+  std::vector<Hash> keys(1500);
+  std::vector<double> values(keys.size());
+  for (int trial = 0; trial < kTrials; ++trial) {
+    std::ranges::generate(keys, std::ref(chance.engine()));
+    std::ranges::copy(keys, values.begin());
+    const auto size = static_cast<double>(keys.size());
+    distinct.add(std::abs((build<Hll>({64}, keys, 3, chance).distinct() / size) - 1) > distinct_error);
+    const double median = build<Kll>({32}, values, 10, chance).quantile(0.5);
+    const auto below = std::ranges::count_if(values, [&](double value) { return value < median; });
+    rank.add(std::abs((static_cast<double>(below) / size) - 0.5) > rank_error);
+  }
+  // Three standard deviations above the stated number.
+  const double allowed = (kRare * kTrials) + (3 * std::sqrt(kRare * kTrials));
+  EXPECT_LE(distinct.failures, allowed);
+  EXPECT_LE(rank.failures, allowed);
 }
 
 }  // namespace

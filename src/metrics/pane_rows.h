@@ -1,0 +1,67 @@
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <span>
+
+#include "metrics/series_table.h"
+#include "promql/groups.h"
+
+namespace precis::metrics {
+
+// Which series each state of a pane summarises: one each, or those of a group. A group keeps its number for good.
+class PaneRows {
+ public:
+  using Row = std::uint32_t;
+
+  explicit PaneRows(const std::optional<planner::Keys>& keys) {
+    if (keys) groups_.emplace(promql::Grouping{.names = *keys});
+  }
+
+  // Call before the others, each time the table may have changed.
+  void update(const SeriesTable& table) {
+    slots_ = table.slot_count();
+    if (!groups_) return;
+    for (auto& members : groups_->members) members.clear();
+    row_of_.assign(slots_, kNone);
+    for (const Slot slot : table.order()) {
+      row_of_[slot] = static_cast<Row>(groups_->find_or_add(table[slot].labels));
+      groups_->members[row_of_[slot]].push_back(slot);
+    }
+  }
+
+  std::size_t count() const { return groups_ ? groups_->keys.size() : slots_; }
+  double series_each() const {
+    return static_cast<double>(slots_) / static_cast<double>(std::max<std::size_t>(count(), 1));
+  }
+  Row row_of(Slot slot) const { return groups_ ? row_of_[slot] : slot; }
+  const promql::Labels& labels_of_group(Row row) const { return groups_->keys[row]; }
+
+  template <class Visit>
+  void for_each_series(std::size_t row, Visit visit) const {
+    if (!groups_) return visit(static_cast<Slot>(row));
+    for (const std::size_t slot : groups_->members[row]) visit(static_cast<Slot>(slot));
+  }
+
+  // Turns slots into their rows, sorted and each once.
+  void to_rows(std::vector<Slot>& slots) const {
+    for (Slot& slot : slots) slot = row_of(slot);
+    std::erase(slots, kNone);
+    if (!std::ranges::is_sorted(slots)) std::ranges::sort(slots);
+    slots.erase(std::ranges::unique(slots).begin(), slots.end());
+  }
+
+  std::size_t bytes() const {
+    constexpr std::size_t kGroupBytes = 200;
+    return groups_ ? (count() * kGroupBytes) + (slots_ * (sizeof(Row) + sizeof(std::size_t))) : 0;
+  }
+
+ private:
+  static constexpr Row kNone = std::numeric_limits<Row>::max();
+
+  std::optional<promql::Groups> groups_;
+  std::vector<Row> row_of_;
+  std::size_t slots_ = 0;
+};
+
+}  // namespace precis::metrics
