@@ -10,8 +10,8 @@ using server::ServeOptions;
 void add_serve_flags(CLI::App& serve, ServeOptions& options) {
   const std::string duration = "a duration such as 0s, 500ms or 1h30m";
   serve.add_option("--upstream", options.upstream.url, "The Prometheus server, such as http://localhost:9090")
-      ->type_name("URL")
-      ->required();
+      ->type_name("URL");
+  serve.add_option("--data-dir", options.data_folder, "The folder of the tables to answer SQL from")->type_name("DIR");
   serve.add_option("--listen", options.listen, "Where to accept requests")
       ->type_name("HOST:PORT")
       ->capture_default_str();
@@ -37,13 +37,22 @@ void add_serve_flags(CLI::App& serve, ServeOptions& options) {
       .add_option("--upstream-ca-file", options.upstream.ca_file,
                   "Trust these certificate authorities, not the system's")
       ->type_name("FILE");
+  serve
+      .add_option("--token-file", options.token_file,
+                  "Holds a bearer token, with which clients that are not local may run SQL and append rows")
+      ->type_name("FILE");
+  add_parsed(serve, "--sql-timeout", options.sql_timeout, parse_duration, duration,
+             "How long a request's SQL queries may take")
+      ->type_name("DURATION")
+      ->default_str("2m");
 }
 
-const Command kServe("serve", "Answer PromQL in front of Prometheus", [](CLI::App& flags) -> Action {
-  const auto options = std::make_shared<ServeOptions>();
-  add_serve_flags(flags, *options);
-  return [options] { return server::serve(*options); };
-});
+const Command kServe("serve", "Answer PromQL in front of Prometheus, and SQL over tables",
+                     [](CLI::App& flags) -> Action {
+                       const auto options = std::make_shared<ServeOptions>();
+                       add_serve_flags(flags, *options);
+                       return [options] { return server::serve(*options); };
+                     });
 
 }  // namespace
 }  // namespace precis::cli

@@ -54,6 +54,12 @@ bool Body::gather(std::size_t limit) {
   return !rest;
 }
 
+std::string printable(std::string_view text) {
+  std::string kept(text.substr(0, 300));
+  std::ranges::replace_if(kept, [](unsigned char letter) { return !absl::ascii_isprint(letter); }, '?');
+  return kept;
+}
+
 Form parse_form(std::string_view encoded) {
   // Servers disagree on whether a semicolon separates parameters.
   if (encoded.contains(';')) fail(ErrorCode::InvalidArgument, "a parameter has an unescaped semicolon");

@@ -50,6 +50,7 @@ struct Request {
   Body body{};
   // The reply comes as many small writes, and is of use only once it is whole.
   bool reply_trickles = false;
+  bool from_loopback = false;  // Set by the server.
 
   std::string_view path() const { return std::string_view(target).substr(0, target.find('?')); }
   std::string_view query_string() const {
@@ -62,6 +63,9 @@ struct Response {
   Headers headers{};
   Body body{};
 };
+
+// Text that may quote a request, made unable to end a header or to swell it.
+std::string printable(std::string_view text);
 
 using Form = std::vector<std::pair<std::string, std::string>>;
 

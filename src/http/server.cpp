@@ -44,6 +44,11 @@ class Session {
  public:
   Session(Socket::Tcp tcp, const Shutdown& shutdown) : socket_(std::move(tcp)), shutdown_(shutdown) {
     buffer_.reserve(wire::kPieceBytes / 4);
+    boost::system::error_code error;
+    const asio::ip::address peer = socket_.lowest_layer().remote_endpoint(error).address();
+    const bool mapped = peer.is_v6() && peer.to_v6().is_v4_mapped();
+    from_loopback_ =
+        mapped ? asio::ip::make_address_v4(asio::ip::v4_mapped, peer.to_v6()).is_loopback() : peer.is_loopback();
   }
 
   void serve(const Handler& handler) {
@@ -88,6 +93,7 @@ class Session {
 
   Request read(wire::Parser<true>& parser) {
     Request request;
+    request.from_loopback = from_loopback_;
     request.headers = wire::read_header(socket_, buffer_, parser);
     request.method = parser.get().method_string();
     request.target = parser.get().target();
@@ -121,6 +127,7 @@ class Session {
 
   Socket socket_;
   const Shutdown& shutdown_;
+  bool from_loopback_ = false;
   boost::beast::flat_buffer buffer_;
   std::vector<char> piece_ = std::vector<char>(wire::kPieceBytes / 4);
 };

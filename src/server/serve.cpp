@@ -10,6 +10,7 @@
 
 #include "http/server.h"
 #include "server/proxy.h"
+#include "server/table_service.h"
 
 namespace precis::server {
 namespace {
@@ -26,15 +27,24 @@ planner::Workload read_workload(const std::string& path) {
   return value_or_fail(planner::parse_workload((std::ostringstream() << file.rdbuf()).str()));
 }
 
-std::unique_ptr<metrics::Service> start_service(const http::Client& upstream, const ServeOptions& options) try {
-  planner::Workload workload = read_workload(options.workload_file);
+// Names the workload's file in any failure.
+template <class Work>
+auto from_workload(const ServeOptions& options, Work work) try {
+  return work();
+} catch (const Failure& failure) {
+  fail(ErrorCode::Unavailable, fmt::format("{}: {}", options.workload_file, failure.what()));
+}
+
+std::unique_ptr<metrics::Service> start_service(const http::Client& upstream, const ServeOptions& options,
+                                                planner::Workload workload) {
+  if (!options.data_folder.empty()) {
+    std::erase_if(workload.queries, [](const auto& query) { return query.language == planner::Language::Sql; });
+  }
   metrics::Settings settings;
   settings.max_staleness = options.max_staleness.value_or(settings.max_staleness);
   settings.allowed_lateness = options.allowed_lateness;
   settings.memory_limit = options.memory_limit.value_or(workload.memory_limit.value_or(settings.memory_limit));
   return std::make_unique<metrics::Service>(upstream, settings, std::move(workload));
-} catch (const Failure& failure) {
-  fail(ErrorCode::Unavailable, fmt::format("{}: {}", options.workload_file, failure.what()));
 }
 
 // The usual soft limit of 1,024 is less than the connections that are allowed.
@@ -57,11 +67,29 @@ Result<void> serve(const ServeOptions& options) {
   allow_all_files();
 
   return attempt([&] {
-    const http::Client upstream(options.upstream);
-    const std::unique_ptr<metrics::Service> service = start_service(upstream, options);
-    Proxy proxy(upstream, *service);
-    const http::Server listener(options.listen, std::bind_front(&Proxy::handle, &proxy));
-    spdlog::info("listening on http://{}, in front of {}", listener.address(), options.upstream.url);
+    if (options.upstream.url.empty() && options.data_folder.empty()) {
+      fail(ErrorCode::InvalidArgument, "--upstream or --data-dir is required");
+    }
+    std::optional<http::Client> upstream;
+    if (!options.upstream.url.empty()) upstream.emplace(options.upstream);
+    const planner::Workload workload = from_workload(options, [&] { return read_workload(options.workload_file); });
+    std::unique_ptr<metrics::Service> service;
+    std::optional<Proxy> proxy;
+    if (upstream) {
+      service = from_workload(options, [&] { return start_service(*upstream, options, workload); });
+      proxy.emplace(*upstream, *service);
+    }
+    std::optional<TableService> tables;
+    if (!options.data_folder.empty()) {
+      tables.emplace(options, workload);
+    }
+
+    const http::Server listener(options.listen, [&](http::Request& request, const Cancellation& cancellation) {
+      if (proxy && !TableService::owns(request.path())) return proxy->handle(request, cancellation);
+      return tables ? tables->handle(request, cancellation) : TableService::absent();
+    });
+    spdlog::info("listening on http://{}{}{}", listener.address(), proxy ? ", in front of " + options.upstream.url : "",
+                 tables ? ", with the tables in " + options.data_folder : "");
     int signal = 0;
     sigwait(&stop_signals, &signal);
     spdlog::info("finishing the requests in flight");

@@ -15,6 +15,9 @@ struct ServeOptions {
   std::optional<Millis> max_staleness;
   std::optional<Millis> allowed_lateness;
   std::optional<std::uint64_t> memory_limit;  // Unset: the workload's, or else the default.
+  std::string data_folder;
+  std::string token_file;
+  std::optional<Millis> sql_timeout;
 };
 
 // Serves until SIGINT or SIGTERM, and then finishes the requests in flight. An invalid argument is a wrong flag.

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "planner/workload.h"
+#include "server/access.h"
+#include "server/serve.h"
+#include "sql/keeper.h"
+#include "sql/session.h"
+
+namespace precis::server {
+
+// The endpoints of a data folder.
+class TableService {
+ public:
+  TableService(const ServeOptions& options, const planner::Workload& workload);
+
+  // Whether a path is one of these endpoints. With no upstream, the others come here too.
+  static bool owns(std::string_view path);
+  // The reply of a server that has no data folder.
+  static http::Response absent();
+
+  http::Response handle(http::Request& request, const Cancellation& cancellation);
+
+ private:
+  http::Response run_sql(http::Request& request, const Cancellation& cancellation);
+  http::Response append(http::Request& request, const Cancellation& cancellation);
+  std::unique_ptr<sql::Session> take_session();
+  void give_back(std::unique_ptr<sql::Session> session);
+
+  Access access_;
+  Millis time_limit_;
+  sql::Database database_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<sql::Session>> idle_sessions_;
+  std::optional<sql::Keeper> keeper_;
+};
+
+}  // namespace precis::server

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "summary/accuracy.h"
+#include "tables/store.h"
+
+namespace precis::sql {
+
+// A data folder, as all the sessions of one process share it.
+class Database {
+ public:
+  Database(const Path& folder, std::optional<std::uint64_t> memory_limit);
+
+  tables::Store& store() { return store_; }
+
+  // The newest snapshot, whose tables DuckDB then knows by name.
+  tables::SnapshotPtr published_snapshot();
+
+  // Set before the first session starts.
+  std::map<std::string, summary::AccuracyTarget, std::less<>> declared_targets;  // By the query's text.
+  std::function<void(const std::string& query, const std::string& zone)> on_query;
+
+ private:
+  tables::Store store_;
+  std::mutex mutex_;
+  tables::Connection publisher_;
+  tables::SnapshotPtr published_ = std::make_shared<tables::Snapshot>();
+};
+
+}  // namespace precis::sql

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <thread>
+
+#include "tables/store.h"
+
+namespace precis::sql {
+
+// Works in the background of a process that stays: gives state to new attached files and to whatever else lacks it, and
+// deletes garbage.
+class Keeper {
+ public:
+  // `also` runs on the same thread, before each round.
+  explicit Keeper(tables::Store& store, std::function<void(const tables::Job&)> also = nullptr);
+
+ private:
+  void tend(const tables::Job& job);
+
+  tables::Store& store_;
+  std::map<std::string, Instant> tried_;  // By view and segment, so that one which fails is not tried at each round.
+  std::map<std::string, std::string> last_error_;
+  std::mutex mutex_;
+  std::condition_variable_any stopped_;
+  std::jthread thread_;
+};
+
+// For a process that is about to end: builds damaged state again, and deletes garbage.
+void tidy_up(tables::Store& store, const tables::Job& job);
+
+}  // namespace precis::sql

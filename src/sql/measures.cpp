@@ -1,0 +1,183 @@
+#include "sql/measures.h"
+
+#include <absl/strings/ascii.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "tables/sql_text.h"
+
+namespace precis::sql {
+namespace {
+
+using summary::SketchFamily;
+using tables::StateColumn;
+
+bool is_one_of(const std::string& function, std::initializer_list<std::string_view> names) {
+  return std::ranges::contains(names, function);
+}
+
+// Seeing a value again changes nothing.
+bool ignores_repeats(const std::string& function) {
+  return is_one_of(function, {"min", "max", "bool_and", "bool_or", "bit_and", "bit_or"});
+}
+
+// The function of DuckDB's whose state this one shares, among those that `precis_partial` can store.
+std::optional<std::string> statistical_state_of(const std::string& function) {
+  if (is_one_of(function, {"var_pop", "var_samp", "stddev_pop", "stddev_samp", "sem"})) return "var_pop";
+  if (is_one_of(function, {"covar_pop", "covar_samp"})) return "covar_pop";
+  const bool own =
+      function.starts_with("regr_") || is_one_of(function, {"corr", "skewness", "kurtosis", "kurtosis_pop"});
+  return own ? std::optional(function) : std::nullopt;
+}
+
+std::string arguments_of(const Measure& measure) {
+  std::vector<std::string> texts;
+  for (const Scalar& argument : measure.arguments) texts.push_back(argument.sql);
+  return tables::join(texts);
+}
+
+std::string filtered(std::string call, const std::optional<Scalar>& filter, const std::string& not_null = "") {
+  std::vector<std::string> conditions;
+  if (filter) conditions.push_back(filter->sql);
+  if (!not_null.empty()) conditions.push_back(not_null + " IS NOT NULL");
+  return conditions.empty() ? call : call + " FILTER (" + tables::where(conditions).substr(1) + ")";
+}
+
+// So that avg(x), whose input DuckDB may widen, shares the state of count(x).
+const Scalar& before_widening(const Scalar& scalar) {
+  const bool widens =
+      scalar.kind == Scalar::Kind::Cast && scalar.type == "DOUBLE" && tables::is_number(scalar.operands[0].type);
+  return widens ? scalar.operands[0] : scalar;
+}
+
+StateColumn count_of(const Scalar& value, const std::optional<Scalar>& filter) {
+  const bool never_null = value.kind == Scalar::Kind::Constant && !value.sql.contains("NULL");
+  return {filtered(never_null ? "count(*)" : "count(" + before_widening(value).sql + ")", filter), "sum("};
+}
+
+std::string average(const std::string& input_type, const std::string& sum, const std::string& count) {
+  if (tables::is_float(input_type)) return fmt::format("{} / CAST({} AS DOUBLE)", sum, count);
+  const bool narrow =
+      input_type == "SMALLINT" || (tables::is_decimal(input_type) && std::stoi(input_type.substr(8)) <= 4);
+  return fmt::format("precis_average({}, CAST({} AS BIGINT), {})", sum, count, narrow);
+}
+
+}  // namespace
+
+std::string first_name_of(const std::string& function) {
+  static const std::map<std::string_view, std::string_view> others{
+      {"mean", "avg"},       {"variance", "var_samp"}, {"stddev", "stddev_samp"},
+      {"argmin", "arg_min"}, {"min_by", "arg_min"},    {"argmax", "arg_max"},
+      {"max_by", "arg_max"}, {"countif", "count_if"},  {"median", "quantile_cont"}};
+  const auto found = others.find(function);
+  return found == others.end() ? function : std::string(found->second);
+}
+
+summary::Intent intent_of(const Measure& measure) {
+  namespace intent = summary::intent;
+  const std::string& function = measure.function;
+  if (function == "count" && measure.distinct) return intent::DistinctCount{};
+  if (!sketches_for(measure).empty() && function == "quantile_cont") return intent::Quantile{};
+  if (!exact_recipe(measure, measure.filter)) return intent::Other{};
+  if (function.starts_with("count")) return intent::Count{};
+  if (function == "sum" || function == "bit_xor") return intent::Sum{};
+  if (function == "avg") return intent::Average{};
+  if (statistical_state_of(function)) return intent::Variance{};
+  if (function.contains("min") || function.ends_with("_and")) return intent::Minimum{};
+  return intent::Maximum{};
+}
+
+StateColumn row_count() { return {"count(*)", "sum("}; }
+
+std::optional<Recipe> exact_recipe(const Measure& measure, const std::optional<Scalar>& filter) {
+  const std::string& function = measure.function;
+  const std::vector<Scalar>& arguments = measure.arguments;
+  if (measure.distinct && !ignores_repeats(function)) return std::nullopt;
+  const auto own = [&](const std::string& name) { return filtered(name + "(" + arguments_of(measure) + ")", filter); };
+  constexpr const char* kTotal = "coalesce(sum({0}){f}, 0)";
+
+  if (function == "count_star" || (function == "count" && arguments.empty())) {
+    return Recipe{{{filtered("count(*)", filter), "sum("}}, kTotal};
+  }
+  if (const std::optional<std::string> state = statistical_state_of(function)) {
+    return Recipe{{{filtered(fmt::format("precis_partial('{}', {})", *state, arguments_of(measure)), filter),
+                    fmt::format("precis_merge('{}', ", *state)}},
+                  "precis_final('" + function + "', {0}){f}"};
+  }
+  if (arguments.size() == 2 && is_one_of(function, {"arg_min", "arg_max", "arg_min_null", "arg_max_null"})) {
+    const std::string extreme = function.substr(4, 3);
+    const std::string skipped = function.ends_with("_null") ? "" : arguments[0].sql;
+    return Recipe{{{.partial = own(function), .merge = function + "(", .ranked_by = 1},
+                   {filtered(extreme + "(" + arguments[1].sql + ")", filter, skipped), extreme + "("}},
+                  function + "({0}, {1}){f}"};
+  }
+  if (arguments.size() != 1) return std::nullopt;
+  const std::string& type = arguments[0].type;
+  if (function == "count") return Recipe{{count_of(arguments[0], filter)}, kTotal};
+  if (function == "count_if" || (function == "sum" && (tables::is_number(type) || type == "BOOLEAN"))) {
+    return Recipe{{{own(function), "sum("}}, "sum({0}){f}"};
+  }
+  if (function == "avg" && tables::is_number(type)) {
+    return Recipe{{{own("sum"), "sum("}, count_of(arguments[0], filter)}, average(type, "sum({0}){f}", "sum({1}){f}")};
+  }
+  if (ignores_repeats(function) || function == "bit_xor")
+    return Recipe{{{own(function), function + "("}}, function + "({0}){f}"};
+  return std::nullopt;
+}
+
+std::vector<SketchFamily> sketches_for(const Measure& measure) {
+  if (measure.function == "count" && measure.distinct) return {SketchFamily::Hll, SketchFamily::Kmv};
+  if (measure.function == Measure::kSquaredNorm) return {SketchFamily::CountSketch};
+  // Rounding to a DECIMAL's scale would break the bound.
+  const bool floating = measure.type.starts_with("DOUBLE") || measure.type.starts_with("FLOAT");
+  if (measure.function == "quantile_cont" && !measure.distinct && floating && !measure.ranks.empty()) {
+    return {SketchFamily::DDSketch, SketchFamily::Kll};
+  }
+  return {};
+}
+
+std::optional<Recipe> sketch_recipe(const Measure& measure, const std::optional<Scalar>& filter,
+                                    tables::SketchShape shape) {
+  if (!std::ranges::contains(sketches_for(measure), shape.family)) return std::nullopt;
+  const std::string family = absl::AsciiStrToLower(summary::name_of(shape.family));
+  const auto read = [&](double rank) {
+    return fmt::format("precis_read_{}({{0}}, CAST('{}' AS DOUBLE)){{f}}", family, rank);
+  };
+  const bool counts_values = measure.function == "count";
+  const std::string input = measure.ranks.empty() ? "hash(" + arguments_of(measure) + ")"
+                                                  : tables::cast(before_widening(measure.arguments[0]).sql, "DOUBLE");
+  Recipe recipe{
+      {{.partial = filtered(fmt::format("precis_sketch_{}({}, {}, {})", family, input, shape.width, shape.rows), filter,
+                            counts_values ? measure.arguments[0].sql : ""),
+        .merge = "precis_merge_" + family + "(",
+        .sketch = shape}},
+      counts_values ? "coalesce(" + read(0) + ", 0)" : "pow(" + read(0) + ", 2)"};
+  if (measure.ranks.empty()) return recipe;
+  std::vector<std::string> quantiles;
+  for (const double rank : measure.ranks) quantiles.push_back(read(rank));
+  recipe.finish = measure.type.ends_with(']')
+                      ? fmt::format("CASE WHEN {} IS NOT NULL THEN [{}] END", quantiles[0], tables::join(quantiles))
+                      : quantiles[0];
+  return recipe;
+}
+
+std::optional<std::string> finish_over_keys(const Measure& measure) {
+  const std::string& function = measure.function;
+  if (measure.arguments.size() != 1) return std::nullopt;
+  const std::string& type = measure.arguments[0].type;
+  if (ignores_repeats(function)) return function + "({0}){f}";
+  if (measure.distinct) {
+    return is_one_of(function, {"count", "sum", "avg"}) ? std::optional(function + "(DISTINCT {0}){f}") : std::nullopt;
+  }
+  const std::string count = "sum(CASE WHEN {0} IS NOT NULL THEN {n} END){f}";
+  if (function == "count") return "coalesce(" + count + ", 0)";
+  // A float times a count is not what adding it up gives.
+  if (type != "BOOLEAN" && (!tables::is_integer(type) || type.contains("HUGE"))) return std::nullopt;
+  const std::string sum = "sum(CAST({0} AS HUGEINT) * {n}){f}";
+  if (function == "sum" || function == "count_if") return sum;
+  return function == "avg" ? std::optional(average(type, sum, count)) : std::nullopt;
+}
+
+}  // namespace precis::sql

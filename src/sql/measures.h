@@ -1,0 +1,35 @@
+#pragma once
+
+#include "sql/aggregation.h"
+#include "summary/family.h"
+
+// How each aggregate function splits into state that merges, and a last step.
+namespace precis::sql {
+
+// One name for a function that DuckDB knows by several.
+std::string first_name_of(const std::string& function);
+
+summary::Intent intent_of(const Measure& measure);
+
+struct Recipe {
+  std::vector<tables::StateColumn> parts;  // One that is `ranked_by` another counts among these.
+  // Over the merged groups. {0} and {1} stand for the parts' columns, and {f} for a FILTER clause.
+  std::string finish;
+};
+
+// Both are for the measure with this filter in place of its own. Nothing if it has no such state.
+std::optional<Recipe> exact_recipe(const Measure& measure, const std::optional<Scalar>& filter);
+std::optional<Recipe> sketch_recipe(const Measure& measure, const std::optional<Scalar>& filter,
+                                    tables::SketchShape shape);
+
+// The families that can estimate it, with the usual choice first.
+std::vector<summary::SketchFamily> sketches_for(const Measure& measure);
+
+// For a measure of values that are constant in each of a view's groups. {0} stands for the value, and {n} for the
+// group's count of rows.
+std::optional<std::string> finish_over_keys(const Measure& measure);
+
+// count(*), which every view holds.
+tables::StateColumn row_count();
+
+}  // namespace precis::sql

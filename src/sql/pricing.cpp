@@ -1,0 +1,143 @@
+#include "sql/pricing.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "sql/time_grid.h"
+
+namespace precis::sql {
+namespace {
+
+using tables::kEver;
+
+// Rounded timings, in nanoseconds on one core.
+constexpr double kOpenFile = 200'000;
+constexpr double kReadRow = 3;
+constexpr double kAggregateRow = 7;
+constexpr double kHolisticRow = 40;  // More, for a distinct count or a quantile.
+constexpr double kStateRow = 15;
+constexpr double kSketchByte = 0.5;
+
+struct Range {
+  std::string column;
+  double least;
+  double greatest;
+};
+
+Range range_of(const std::string& column, Interval times) {
+  return {column, static_cast<double>(times.from), static_cast<double>(times.to)};
+}
+
+std::vector<Range> ranges_in(const Aggregation& aggregation, const Zone& zone) {
+  std::vector<Range> ranges;
+  const auto narrow = [&](const Range& range) {
+    const auto same = std::ranges::find(ranges, range.column, &Range::column);
+    if (same == ranges.end()) return ranges.push_back(range);
+    *same = {range.column, std::max(same->least, range.least), std::min(same->greatest, range.greatest)};
+  };
+  for (const Scalar& filter : aggregation.filters) {
+    if (filter.kind != Scalar::Kind::Comparison || filter.operands.size() != 2) continue;
+    // DuckDB cannot skip by a column that it first has to move into a time zone.
+    if (!filter.operands[0].zone.empty()) continue;
+    const std::optional<double> limit = filter.operands[1].number;
+    if (const std::optional<TimeBound> bound = time_bound_of(filter, zone)) {
+      narrow(range_of(bound->column.name, bound->outer));
+    } else if (filter.operands[0].kind == Scalar::Kind::Column && limit && filter.name.find_first_of("<=>") == 0) {
+      narrow({filter.operands[0].name, filter.name[0] == '<' ? -summary::kInfinity : *limit,
+              filter.name[0] == '>' ? summary::kInfinity : *limit});
+    }
+  }
+  return ranges;
+}
+
+// Of a segment's rows, if their values are spread evenly.
+struct Shares {
+  double read = 1;
+  double kept = 1;
+};
+
+Shares shares_of(const tables::Segment& segment, const std::vector<Range>& ranges) {
+  Shares shares;
+  for (const Range& range : ranges) {
+    const auto found = segment.extents.find(range.column);
+    if (found == segment.extents.end()) continue;
+    const tables::Extent& extent = found->second;
+    const double overlap = std::min(range.greatest, extent.greatest) - std::max(range.least, extent.least);
+    const double span = extent.greatest - extent.least;
+    if (overlap < 0) return {0, 0};
+    if (span > 0)
+      shares = {std::min(shares.read, (overlap + extent.row_group_span) / span), shares.kept * overlap / span};
+  }
+  return shares;
+}
+
+double holistic_work(const Aggregation& aggregation) {
+  return kHolisticRow * static_cast<double>(std::ranges::count_if(aggregation.measures, [](const Measure& measure) {
+           return measure.distinct || !measure.ranks.empty() || measure.function == Measure::kSquaredNorm;
+         }));
+}
+
+double scan_nanoseconds(const Aggregation& aggregation, const tables::Segments& segments,
+                        const std::vector<Range>& ranges) {
+  const double per_kept_row = kAggregateRow + holistic_work(aggregation);
+  double total = 0;
+  for (const tables::SegmentPtr& segment : segments) {
+    const Shares shares = shares_of(*segment, ranges);
+    total +=
+        kOpenFile + (static_cast<double>(segment->rows) * ((shares.read * kReadRow) + (shares.kept * per_kept_row)));
+  }
+  return total;
+}
+
+Route::Edge edge_at(Interval times, const tables::Coverage& coverage, const Bucket& bucket) {
+  // A local bucket's key may be on the wall clock, which is within a day of the column's time.
+  const std::int64_t doubt = bucket.zone.empty() ? 0 : tables::kMicrosPerDay;
+  const Interval keys{floor_on(bucket.grid, times.from - doubt) - doubt, times.to + doubt};
+  Route::Edge edge{times, {}};
+  for (const auto& [segment, held] : std::views::zip(coverage.covered, coverage.times)) {
+    if (held.overlaps(keys)) edge.segments.push_back(segment);
+  }
+  return edge;
+}
+
+}  // namespace
+
+Route route_for(const Aggregation& aggregation, Match match, tables::CoveragePtr coverage, double folded_share,
+                const Zone& zone) {
+  Route route{std::move(match), std::move(coverage)};
+  const Match& found = route.match;
+  const tables::Coverage& held = *route.coverage;
+  std::vector<Range> ranges = ranges_in(aggregation, zone);
+  double share = folded_share;
+  if (found.whole != kEver) {
+    const Bucket& bucket = *found.view->keys[*found.view->time_key].bucket;
+    std::vector<Interval> cut;
+    if (found.times.from < found.whole.from) cut.push_back({found.times.from, found.whole.from - 1});
+    if (found.times.to > found.whole.to) cut.push_back({found.whole.to + 1, found.times.to});
+    for (const Interval times : cut) {
+      Route::Edge edge = edge_at(times, held, bucket);
+      route.nanoseconds += scan_nanoseconds(aggregation, edge.segments, {range_of(bucket.column.name, times)});
+      if (!edge.segments.empty()) route.edges.push_back(std::move(edge));
+    }
+    const auto length = [](Interval times) {
+      return std::max(static_cast<double>(times.to) - static_cast<double>(times.from), 0.0) + 1;
+    };
+    share *= length(held.all_times.intersection(found.whole_keys)) / length(held.all_times);
+    ranges.push_back(range_of(bucket.column.name, found.times));
+  }
+  const double work =
+      found.estimates.empty()
+          ? static_cast<double>(held.state_rows) * (kStateRow + holistic_work(aggregation))
+          : (static_cast<double>(held.state_rows) * kStateRow) + (static_cast<double>(held.state_bytes) * kSketchByte);
+  route.nanoseconds += (share * work) + scan_nanoseconds(aggregation, held.uncovered, ranges);
+  return route;
+}
+
+double raw_nanoseconds(const Aggregation& aggregation, const tables::Table& table, const Zone& zone) {
+  const std::vector<Range> ranges = ranges_in(aggregation, zone);
+  if (!ranges.empty()) return scan_nanoseconds(aggregation, table.segments, ranges);
+  return (kOpenFile * static_cast<double>(table.segments.size())) +
+         (static_cast<double>(table.rows) * (kReadRow + kAggregateRow + holistic_work(aggregation)));
+}
+
+}  // namespace precis::sql

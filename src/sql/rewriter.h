@@ -1,0 +1,46 @@
+#pragma once
+
+#include "sql/analysis.h"
+#include "sql/execution.h"
+#include "sql/pricing.h"
+#include "tables/store.h"
+
+namespace precis::sql {
+
+// Answers one statement's aggregations from their cheapest views, and keeps the account of that.
+class Rewriter : public PlanReader {
+ public:
+  using FindTable = std::function<tables::TablePtr(const std::string&)>;
+  struct Rules {
+    Mode mode;
+    summary::AccuracyTarget target;
+    std::string why_raw = "the mode is raw";
+  };
+
+  Rewriter(tables::Store& store, tables::Connection& connection, FindTable find_table, Rules rules)
+      : store_(store), connection_(connection), find_table_(std::move(find_table)), rules_(std::move(rules)) {}
+
+  Result<std::string> serve(const Aggregation& aggregation) override;
+  void reads_rows(const std::string& table, const std::string& reason) override;
+
+  const Execution& execution() const { return execution_; }
+  bool estimates() const { return execution_.accuracy != "exact"; }
+  bool reads_only_memory() const { return execution_.used_state && !reads_files_; }
+  bool reads_raw_rows() const { return execution_.built > 0 || !execution_.reason.empty(); }
+
+ private:
+  Route route_through(const tables::View& view, const tables::TablePtr& table, const Aggregation& aggregation,
+                      const Zone& zone);
+  std::string merged_query(const Aggregation& aggregation, const Route& route);
+  std::string partial_query(const Route& route, tables::Segments segments, Interval times);
+  void record(const Route& route);
+
+  tables::Store& store_;
+  tables::Connection& connection_;
+  FindTable find_table_;
+  Rules rules_;
+  Execution execution_;
+  bool reads_files_ = false;
+};
+
+}  // namespace precis::sql

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "sql/database.h"
+#include "sql/executor.h"
+#include "sql/rewriter.h"
+#include "sql/script.h"
+
+namespace precis::sql {
+
+// Runs statements for one client at a time. Each sees one snapshot.
+class Session {
+ public:
+  // The time limit is for a script's queries together. Backfills and compactions take as long as they need.
+  Session(Database& database, Trust trust, std::optional<Millis> time_limit = {});
+
+  // Stops at the first statement that fails.
+  void run(std::string_view script, Mode mode, Output& output, const tables::Job& job);
+
+  // For the next client.
+  void reset_zone();
+
+ private:
+  struct KeptPlan {
+    Executor::Plan plan;
+    Execution execution;
+    std::vector<tables::TablePtr> tables;
+  };
+
+  void run(const Statement& statement, Mode mode, Output& output, const tables::Job& job);
+  void start_clock(const tables::Job& job);
+  void take_snapshot();
+  tables::TablePtr table(const std::string& name);
+  bool tables_have_moved();
+
+  Rewriter::Rules rules_for(const Statement& statement, Mode mode) const;
+  bool run_kept(const std::string& key, Output& output);
+  void run_query(const Statement& statement, const Parsed& parsed, Mode mode, const std::string& key, Output& output);
+  void run_other(const Statement& statement, const Parsed& parsed, Mode mode, Output& output);
+
+  Database& database_;
+  tables::Connection connection_;
+  Executor executor_;
+  std::optional<Millis> time_limit_;
+  std::string default_zone_;
+  std::string unknown_setting_;  // One that may change what an expression means.
+
+  tables::SnapshotPtr snapshot_;
+  std::vector<tables::TablePtr> tables_;  // As the current statement sees them.
+  std::unordered_map<std::string, KeptPlan> kept_plans_;
+};
+
+}  // namespace precis::sql

@@ -1,0 +1,22 @@
+#pragma once
+
+namespace duckdb {
+class ExtensionLoader;
+}
+
+namespace precis::tables {
+
+// precis_table(name), and precis_files(handle) and precis_rows(handle), which `Connection::scan` writes.
+void register_scans(duckdb::ExtensionLoader& loader);
+
+// Mergeable forms of DuckDB's own statistical aggregates, with its arithmetic and its errors:
+//
+//   precis_partial('var_pop', x) -> state    precis_merge('var_pop', state) -> state    precis_final('stddev', state)
+//   precis_average(sum, count, narrow), which divides as avg does for integers and decimals
+//
+// And the sketches, for a family F such as hll:
+//
+//   precis_sketch_F(input, width, rows) -> state    precis_merge_F(state) -> state    precis_read_F(state, rank)
+void register_aggregates(duckdb::ExtensionLoader& loader);
+
+}  // namespace precis::tables

@@ -1,0 +1,320 @@
+#include "tables/input.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <re2/re2.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+#include "tables/spelling.h"
+#include "tables/sql_text.h"
+
+namespace precis::tables {
+namespace {
+
+constexpr std::size_t kMostColumns = 2000;
+
+std::string field_name(std::size_t index) { return fmt::format("c{}", index); }
+
+// In a column that is not text, spaces alone are no value.
+std::string is_given(const std::string& text) { return fmt::format("trim({}) <> ''", text); }
+
+std::string count_misfits(const std::string& text, const std::string& reading) {
+  return fmt::format("count(CASE WHEN {} IS NULL AND {} THEN 1 END)", reading, is_given(text));
+}
+
+std::string aliased(const std::string& table_expression, std::size_t fields) {
+  std::vector<std::string> names;
+  for (std::size_t index = 0; index < fields; ++index) names.push_back(field_name(index));
+  return fmt::format("{} AS file({})", table_expression, join(names));
+}
+
+struct Rejected {
+  std::uint64_t record;
+  std::string problem;
+};
+
+}  // namespace
+
+Format format_of(const Path& path) {
+  const std::string start = File(path, O_RDONLY).read(0, 4096);
+  if (start.starts_with("PAR1") && (start.contains('\0') || path.extension() == ".parquet")) return Format::Parquet;
+  return absl::StripLeadingAsciiWhitespace(absl::StripPrefix(start, "\xEF\xBB\xBF")).starts_with('{') ? Format::Ndjson
+                                                                                                      : Format::Csv;
+}
+
+Input::Input(Connection& connection, InputFile file, std::vector<Column> columns)
+    : connection_(connection), file_(std::move(file)), columns_(std::move(columns)) {
+  try {
+    switch (file_.format) {
+      case Format::Csv: open_csv(); break;
+      case Format::Ndjson: open_ndjson(); break;
+      case Format::Parquet: open_parquet(); break;
+    }
+    match_fields();
+  } catch (const Failure& failure) {
+    explain(failure);
+  }
+}
+
+void Input::open_csv() {
+  header_ = find_csv_header(file_.path);
+  if (header_.names.size() > kMostColumns)
+    fail(ErrorCode::TooLarge, fmt::format("it has over {} columns", kMostColumns));
+  const std::string dialect = fmt::format(R"({}, delim = '{}', quote = '"', escape = '"', comment = '', skip = {})",
+                                          quoted_path(file_.path), header_.delimiter, header_.lines_before);
+  std::vector<std::string> texts;
+  std::vector<std::string> given;
+  for (const auto& [index, name] : std::views::enumerate(header_.names)) {
+    fields_.push_back({{name, "VARCHAR"}});
+    texts.push_back(field_name(index) + ": 'VARCHAR'");
+    given.push_back(field_name(index) + " IS NOT NULL");
+  }
+  source_ = fmt::format(
+      "(FROM read_csv({}, header = true, auto_detect = false, hive_partitioning = false, columns = {{{}}}) WHERE {})",
+      dialect, join(texts), join(given, " OR "));
+  // A delimiter at the end of each line makes no column.
+  std::size_t named = fields_.size();
+  while (header_.names[named - 1].empty()) --named;
+  for (std::size_t index = 0; index < named; ++index) {
+    if (header_.names[index].empty()) fields_[index].in_file.name = fmt::format("column{}", index);
+  }
+  if (!columns_.empty()) return;
+
+  // DuckDB cannot tell a header from a row of text, but it can from one with numbers.
+  static const RE2 value(R"([-+]?[\d.,:/ -]*\d)");
+  const std::string sniffed = fmt::format("{}, ignore_errors = true", dialect);
+  if (std::ranges::any_of(header_.names, [](const std::string& name) { return RE2::FullMatch(name, value); }) &&
+      connection_.texts(fmt::format("SELECT HasHeader FROM sniff_csv({})", sniffed))[0][0] == "false") {
+    fail(ErrorCode::InvalidArgument,
+         fmt::format("line {} holds values, where the columns' names should be; add a header",
+                     header_.lines_before + 1));
+  }
+  const std::vector<Column> guessed =
+      connection_.describe(fmt::format("FROM read_csv({}, header = true, hive_partitioning = false)", sniffed));
+  for (std::size_t index = 0; index < named; ++index) {
+    columns_.push_back({fields_[index].in_file.name, index < guessed.size() ? guessed[index].type : "VARCHAR"});
+  }
+  if (header_.lines_before > 0) spdlog::info("{}: the header is on line {}", file_.label, header_.lines_before + 1);
+  infer_regional_types();
+}
+
+// Among the columns that DuckDB takes for text.
+void Input::infer_regional_types() {
+  std::vector<std::pair<std::size_t, std::string>> guesses;
+  std::vector<std::string> fits;
+  for (std::size_t index = 0; index < columns_.size(); ++index) {
+    if (columns_[index].type != "VARCHAR") continue;
+    const std::string text = field_name(index);
+    // This keeps codes with leading zeros as text, and spares most text the slow date formats.
+    const std::string looks_dated =
+        fmt::format(R"(regexp_matches({}, '\d[-/., ]+\d{{4}}|\d{{4}}[-/.]\d|[a-z][- ]\d{{4}}'))", text);
+    for (const std::string type : {"TIMESTAMP", "DATE", "DOUBLE"}) {
+      // Between commas, 1,5 is as likely a list.
+      if (type == "DOUBLE" && header_.delimiter == ',') continue;
+      const std::string sign = type == "DOUBLE" ? fmt::format("contains({}, ',')", text) : looks_dated;
+      for (const std::string& reading : regional_readings(text, type)) {
+        const std::string tried = type == "DOUBLE" ? reading : fmt::format("CASE WHEN {} THEN {} END", sign, reading);
+        guesses.emplace_back(index, type);
+        fits.push_back(fmt::format("bool_or({}) AND {} = 0", sign, count_misfits(text, tried)));
+      }
+    }
+  }
+  if (fits.empty()) return;
+  const auto fitting = connection_.texts(fmt::format("SELECT {} FROM (FROM {} LIMIT 2048)", join(fits), source_))[0];
+  for (const auto& [guess, fit] : std::views::zip(guesses, fitting)) {
+    if (fit == "true") columns_[guess.first].type = guess.second;
+  }
+}
+
+void Input::open_ndjson() {
+  const std::string reader = fmt::format(
+      "read_json({}, format = 'newline_delimited', records = true, hive_partitioning = false", quoted_path(file_.path));
+  const std::vector<Column> keys = connection_.describe(
+      fmt::format("FROM {}, sample_size = -1, map_inference_threshold = -1, field_appearance_threshold = 0)", reader));
+  const bool inferring = columns_.empty();
+  std::vector<std::string> typed;
+  for (const Column& key : keys) {
+    // Of two keys that differ only in case, DuckDB renames one, and would then find no value for it.
+    if (key.name.ends_with("_1") &&
+        connection_
+            .texts(fmt::format("SELECT 1 FROM read_ndjson_objects({}) WHERE list_contains(json_keys(json), {}) LIMIT 1",
+                               quoted_path(file_.path), quoted_text(key.name)))
+            .empty()) {
+      fail(ErrorCode::InvalidArgument,
+           fmt::format("the key {} is also written in another case", key.name.substr(0, key.name.size() - 2)));
+    }
+    if (inferring) {
+      columns_.push_back({key.name, key.type == "JSON"      ? "VARCHAR"
+                                    : key.type == "HUGEINT" ? "DECIMAL(38,0)"
+                                                            : key.type});
+    }
+    const auto target =
+        std::ranges::find_if(columns_, [&](const Column& own) { return same_name(own.name, key.name); });
+    const bool structured = target != columns_.end() && (is_nested(target->type) || target->type == "JSON");
+    fields_.push_back({{key.name, !structured                                     ? "VARCHAR"
+                                  : is_nested(key.type) && target->type != "JSON" ? key.type
+                                                                                  : "JSON"}});
+    typed.push_back(quoted_text(key.name) + ": " + quoted_text(fields_.back().in_file.type));
+  }
+  source_ = aliased(fmt::format("{}, columns = {{{}}})", reader, join(typed)), fields_.size());
+}
+
+void Input::open_parquet() {
+  const std::string reader = fmt::format("read_parquet({}, hive_partitioning = false)", quoted_path(file_.path));
+  const std::vector<Column> stored = connection_.describe("FROM " + reader);
+  for (const Column& column : stored) fields_.push_back({column});
+  if (columns_.empty()) columns_ = stored;
+  source_ = aliased(reader, fields_.size());
+}
+
+void Input::match_fields() {
+  if (fields_.size() > kMostColumns) fail(ErrorCode::TooLarge, fmt::format("it has over {} columns", kMostColumns));
+  std::set<std::size_t> taken;
+  for (const auto& [index, field] : std::views::enumerate(fields_)) {
+    const Column& own = field.in_file;
+    if (own.name.empty()) continue;
+    const auto target =
+        std::ranges::find_if(columns_, [&](const Column& column) { return same_name(column.name, own.name); });
+    if (target == columns_.end()) {
+      fail(ErrorCode::InvalidArgument,
+           fmt::format("the table has no column {}; it has {}", quoted_name(own.name),
+                       join(columns_ | std::views::transform(&Column::name) | std::ranges::to<std::vector>())));
+    }
+    field.target = static_cast<std::size_t>(target - columns_.begin());
+    if (!taken.insert(*field.target).second) {
+      fail(ErrorCode::InvalidArgument, fmt::format("it has two columns named {}", quoted_name(own.name)));
+    }
+    const std::string name = field_name(index);
+    const std::string converted = fmt::format("TRY_CAST({} AS {})", name, target->type);
+    if (own.type == target->type) {
+      field.reading = name;
+    } else if (own.type == "VARCHAR") {
+      field.reading = plain_reading(name, target->type);
+    } else if (own.type == "JSON") {
+      field.reading = converted;
+    } else {
+      field.reading = fmt::format("CASE WHEN TRY_CAST({0} AS {1}) IS NOT DISTINCT FROM {2} THEN {0} END", converted,
+                                  own.type, name);
+    }
+  }
+}
+
+std::string Input::query() const {
+  std::vector<std::string> converted{"*"};
+  std::vector<std::string> selected;
+  for (const Column& column : columns_) selected.push_back(cast("NULL", column.type));
+  std::string problems = "CASE WHEN false THEN ''";
+  for (const auto& [index, field] : std::views::enumerate(fields_)) {
+    const std::string name = field_name(index);
+    const std::string shown = fmt::format("left(CAST({} AS VARCHAR), 80)", name);
+    if (!field.target) {
+      problems += fmt::format(" WHEN {} THEN 'column {}: ''' || {} || ''' has no name above it'", is_given(name),
+                              index + 1, shown);
+      continue;
+    }
+    selected[*field.target] = field.reading == name ? name : "v" + name;
+    if (field.reading == name) continue;
+    const Column& target = columns_[*field.target];
+    converted.push_back(fmt::format("{} AS v{}", field.reading, name));
+    problems += fmt::format(" WHEN CASE WHEN v{} IS NULL THEN {} END THEN {} || {} || {}", name,
+                            is_given(cast(name, "VARCHAR")), quoted_text("column " + quoted_name(target.name) + ": '"),
+                            shown, quoted_text("' is not a value of type " + target.type));
+  }
+  return fmt::format("SELECT {}, {} END FROM (SELECT {} FROM {})", join(selected), problems, join(converted), source_);
+}
+
+// A whole column follows one convention, so any value that fits only one settles it.
+void Input::choose_regional_readings() {
+  for (const auto& [index, field] : std::views::enumerate(fields_)) {
+    if (!field.target || field.in_file.type != "VARCHAR") continue;
+    const std::string text = field_name(index);
+    const Column& target = columns_[*field.target];
+    const std::vector<std::string> readings = regional_readings(text, target.type);
+    if (readings.empty()) continue;
+    const std::string plain_misfits =
+        connection_.texts(fmt::format("SELECT {} FROM {}", count_misfits(text, field.reading), source_))[0][0];
+    if (plain_misfits == "0") continue;
+    const std::vector<std::string> found = connection_.texts(fmt::format(
+        "SELECT {0}, {1}, min({2}) FILTER (WHERE one <> other) FROM (SELECT {2}, {3} AS one, {4} AS other FROM {5})",
+        count_misfits(text, "one"), count_misfits(text, "other"), text, readings[0], readings[1], source_))[0];
+    const std::array misfits{std::stoull(found[0]), std::stoull(found[1])};
+    if (misfits[0] == 0 && misfits[1] == 0 && !found[2].empty()) {
+      fail(ErrorCode::InvalidArgument,
+           fmt::format("column {}: '{}' can be read in two ways, and no other value says which; write {}",
+                       quoted_name(target.name), found[2],
+                       is_time(target.type) ? "dates as year-month-day" : "numbers with a decimal point only"));
+    }
+    // If none fits all values, the nearest is the one under which the error names the odd value.
+    const std::size_t nearest = misfits[1] < misfits[0] ? 1 : 0;
+    if (misfits[nearest] < std::stoull(plain_misfits)) field.reading = readings[nearest];
+  }
+}
+
+void Input::read(std::uint64_t batch_bytes, absl::FunctionRef<void(RowsPtr)> take, absl::FunctionRef<void()> restart) {
+  const auto pass = [&] {
+    std::optional<Rejected> rejected;
+    const Result<void> done = attempt([&] {
+      connection_.stream(query(), batch_bytes, take, [&](std::uint64_t record, const std::string& problem) {
+        rejected = {record, problem};
+        fail(ErrorCode::InvalidArgument, problem);
+      });
+    });
+    if (!done && !rejected) throw Failure(done.error());
+    return rejected;
+  };
+  try {
+    std::optional<Rejected> rejected = pass();
+    if (!rejected) return;
+    const std::string plain = query();
+    choose_regional_readings();
+    if (query() != plain) {
+      restart();
+      rejected = pass();
+    }
+    if (rejected) refuse(rejected->record, rejected->problem);
+  } catch (const Failure& failure) {
+    explain(failure);
+  }
+}
+
+void Input::refuse(std::uint64_t record, const std::string& problem) const {
+  const std::string place = file_.format == Format::Parquet ? fmt::format("row {}", record + 1)
+                            : file_.format == Format::Csv
+                                ? fmt::format("line {}", line_of_csv_record(file_.path, header_, record))
+                                : fmt::format("line {}", line_of_json_record(file_.path, record));
+  fail(ErrorCode::InvalidArgument, place + ", " + problem);
+}
+
+void Input::explain(const Failure& failure) {
+  Error error = failure.error;
+  if (error.code == ErrorCode::Cancelled) throw Failure(error);
+  if (file_.format == Format::Ndjson && error.message.contains("JSON")) {
+    // DuckDB's own count of lines is off.
+    const Result<void> valid = attempt([&] {
+      connection_.stream(
+          fmt::format("SELECT 1, CASE WHEN json_type(json) IS DISTINCT FROM 'OBJECT' THEN "
+                      "'which is not one JSON object' END FROM read_ndjson_objects({}, ignore_errors = true)",
+                      quoted_path(file_.path)),
+          1 << 20, [](const RowsPtr&) {}, std::bind_front(&Input::refuse, this));
+    });
+    if (!valid) error = valid.error();
+  }
+  // What follows names options of DuckDB's that precis does not have, and quotes precis's own query.
+  static const RE2 advice(R"((?s)\s*\n(Possible |LINE \d|  file = |Try ).*)");
+  RE2::Replace(&error.message, advice, "");
+  absl::StrReplaceAll(
+      {{file_.path.string(), file_.label}, {"Invalid Input Error: ", ""}, {"\n", "; "}, {"CSV Error on Line:", "line"}},
+      &error.message);
+  constexpr std::size_t kLongest = 600;
+  if (error.message.size() > kLongest) error.message.replace(kLongest / 2, error.message.size() - kLongest, " ... ");
+  fail(error.code, file_.label + ": " + error.message);
+}
+
+}  // namespace precis::tables

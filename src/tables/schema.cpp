@@ -1,0 +1,59 @@
+#include "tables/schema.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <fmt/format.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <random>
+
+#include "tables/sql_text.h"
+
+namespace precis::tables {
+
+bool Table::fits(const View& view) const {
+  return std::ranges::all_of(view.inputs,
+                             [&](const Column& input) { return std::ranges::contains(schema.columns, input); });
+}
+
+TablePtr Snapshot::find(std::string_view name) const {
+  const auto found = tables.find(absl::AsciiStrToLower(name));
+  return found == tables.end() ? nullptr : found->second;
+}
+
+TablePtr Snapshot::table(std::string_view name) const {
+  TablePtr found = find(name);
+  if (!found) fail(ErrorCode::InvalidArgument, "there is no table " + quoted_name(name));
+  return found;
+}
+
+TablePtr Snapshot::table_with_view(std::string_view view_name) const {
+  for (const auto& [key, table] : tables) {
+    if (std::ranges::any_of(table->views, [&](const View& view) { return same_name(view.name, view_name); })) {
+      return table;
+    }
+  }
+  return nullptr;
+}
+
+bool same_name(std::string_view one, std::string_view other) { return absl::EqualsIgnoreCase(one, other); }
+
+void check_name(std::string_view name) {
+  constexpr std::size_t kLongest = 128;
+  if (name.empty() || name.size() > kLongest || std::ranges::any_of(name, absl::ascii_iscntrl)) {
+    fail(ErrorCode::InvalidArgument, fmt::format("a name has 1 to {} bytes and no control characters", kLongest));
+  }
+}
+
+std::string fingerprint_of(std::string_view text) {
+  const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+std::string random_id() {
+  std::random_device device;
+  return fmt::format("{:08x}{:08x}{:08x}", device(), device(), device());
+}
+
+}  // namespace precis::tables

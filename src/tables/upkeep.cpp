@@ -1,0 +1,147 @@
+#include "tables/upkeep.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "tables/attached.h"
+#include "tables/segment.h"
+#include "tables/state.h"
+
+namespace precis::tables {
+namespace {
+
+constexpr auto kCommitEvery = std::chrono::seconds(1);
+constexpr std::uint64_t kCompactedRows = 16'000'000;
+constexpr std::uint64_t kCompactedBytes = 256 << 20;
+
+std::vector<Segments> runs_to_join(const Table& table) {
+  std::vector<Segments> runs;
+  std::uint64_t rows = 0;
+  std::uint64_t bytes = 0;
+  for (const SegmentPtr& segment : table.segments) {
+    rows += segment->rows;
+    bytes += segment->bytes;
+    if (runs.empty() || rows > kCompactedRows || bytes > kCompactedBytes) {
+      runs.emplace_back();
+      rows = segment->rows;
+      bytes = segment->bytes;
+    }
+    runs.back().push_back(segment);
+  }
+  std::erase_if(runs, [](const Segments& run) { return run.size() < 2; });
+  return runs;
+}
+
+// State that cannot be folded is left to the backfill.
+Segment join_run(Store& store, Connection& connection, const TablePtr& table, const Segments& run) {
+  Segment joined = write_segment(store, connection, *table, connection.scan(store.files_of(table, run)));
+  for (const View& view : table->views) {
+    const auto covers = [&](const SegmentPtr& segment) { return segment->state_for(view) != nullptr; };
+    if (joined.state_for(view) || !std::ranges::all_of(run, covers)) continue;
+    const Result<StateFile> folded = attempt([&] {
+      const std::string states = read_states(store, connection, *table, view, run);
+      return write_state(store, connection, view, joined, state_of_states(view, states));
+    });
+    if (folded) joined.states[view.fingerprint] = *folded;
+  }
+  return joined;
+}
+
+}  // namespace
+
+Backfill backfill(Store& store, const std::string& table_name, const Job& job, const Wanted& wanted) {
+  const Catalog::Lease lease = store.catalog().lease();
+  const TablePtr table = follow_folder(store, store.catalog().snapshot()->table(table_name), job.cancellation);
+  std::vector<std::pair<const View*, SegmentPtr>> missing;
+  std::unordered_set<std::string_view> fingerprints;
+  for (const View& view : table->views) {
+    if (!table->fits(view)) continue;
+    const std::size_t before = missing.size();
+    if (fingerprints.contains(view.fingerprint)) continue;
+    for (const SegmentPtr& segment : store.hot_state().coverage(table, view)->uncovered) {
+      if (!wanted || wanted(view, *segment)) missing.emplace_back(&view, segment);
+    }
+    if (missing.size() > before) fingerprints.insert(view.fingerprint);
+  }
+  Backfill done;
+  if (missing.empty()) return done;
+
+  Connection connection(store.engine(), job.cancellation);
+  Edit edit{table->name};
+  Instant committed = Clock::now();
+  for (std::size_t index = 0; index < missing.size(); ++index) {
+    const auto& [view, segment] = missing[index];
+    job.progress(fmt::format("view {}: state file {} of {}", view->name, index + 1, missing.size()));
+    let_settle(*table, *segment);
+    const Result<StateFile> state = attempt([&] {
+      return build_state(store, connection, *view, *segment, connection.scan(store.files_of(table, {segment})));
+    });
+    connection.forget_scans();
+    job.cancellation.check();
+    if (!is_unchanged(*table, *segment)) {
+      store.has_garbage = true;
+    } else if (state) {
+      edit.states.push_back({segment->id, view->fingerprint, *state});
+    } else if (!done.first_failure) {
+      done.first_failure = {state.error().code, fmt::format("view {} cannot cover {}: {}", view->name, segment->name,
+                                                            state.error().message)};
+    }
+    if (edit.states.empty() || (index + 1 < missing.size() && Clock::now() < committed + kCommitEvery)) continue;
+    sync_new_files(store.catalog());
+    store.catalog().commit(
+        [&](const Snapshot& now) { return now.find(table->name) ? std::optional(edit) : std::nullopt; });
+    done.built += std::exchange(edit.states, {}).size();
+    committed = Clock::now();
+  }
+  return done;
+}
+
+void change_views(Store& store, const std::string& table,
+                  absl::FunctionRef<void(const Snapshot&, std::vector<View>&)> change) {
+  store.catalog().commit([&](const Snapshot& now) {
+    Edit edit{.table = table, .views = now.table(table)->views};
+    change(now, *edit.views);
+    return edit;
+  });
+  store.has_garbage = true;
+  store.hot_state().forget_all_but(*store.catalog().snapshot());
+}
+
+void verify_state(Store& store, const TablePtr& table, const View& view) {
+  Connection connection(store.engine());
+  const Result<std::string> read = attempt(
+      [&] { return read_states(store, connection, *table, view, store.hot_state().coverage(table, view)->covered); });
+  if (!read && read.error().code != ErrorCode::Corrupt) throw Failure(read.error());
+}
+
+Compaction compact(Store& store, const std::string& table_name, const Job& job) {
+  const Catalog::Lease lease = store.catalog().lease();
+  const TablePtr table = store.catalog().snapshot()->table(table_name);
+  if (table->schema.attached()) {
+    fail(ErrorCode::InvalidArgument,
+         fmt::format("table {} is attached, and precis never changes its files", table->name));
+  }
+  Connection connection(store.engine(), job.cancellation);
+  const std::vector<Segments> runs = runs_to_join(*table);
+  for (std::size_t index = 0; index < runs.size(); ++index) {
+    job.progress(fmt::format("{}: writing segment {} of {}", table->name, index + 1, runs.size()));
+    store.has_garbage = true;
+    Edit edit{.table = table->name, .added = {join_run(store, connection, table, runs[index])}};
+    connection.forget_scans();
+    for (const SegmentPtr& segment : runs[index]) edit.removed.push_back(segment->id);
+    sync_new_files(store.catalog());
+    store.catalog().commit([&](const Snapshot& now) {
+      // Another compaction may have come first.
+      std::unordered_set<std::string_view> gone(edit.removed.begin(), edit.removed.end());
+      for (const SegmentPtr& segment : now.table(table->name)->segments) gone.erase(segment->id);
+      return gone.empty() ? std::optional(edit) : std::nullopt;
+    });
+    store.has_garbage = true;
+  }
+  backfill(store, table->name, job);
+  return {table->segments.size(), store.catalog().snapshot()->table(table->name)->segments.size()};
+}
+
+}  // namespace precis::tables

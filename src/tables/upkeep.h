@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+
+#include "tables/store.h"
+
+namespace precis::tables {
+
+struct Backfill {
+  std::size_t built = 0;
+  std::optional<Error> first_failure{};  // A segment on which the view fails stays uncovered.
+};
+
+// Whether to build this state now. The default is all that is missing.
+using Wanted = std::function<bool(const View&, const Segment&)>;
+
+// Builds the state that the table's segments lack, and commits it as it goes.
+Backfill backfill(Store& store, const std::string& table, const Job& job, const Wanted& wanted = nullptr);
+
+// Replaces the table's views by what `change` makes of them.
+void change_views(Store& store, const std::string& table,
+                  absl::FunctionRef<void(const Snapshot&, std::vector<View>&)> change);
+
+// Strikes from the catalog each state file of the view that is not as it was written.
+void verify_state(Store& store, const TablePtr& table, const View& view);
+
+struct Compaction {
+  std::size_t segments_before = 0;
+  std::size_t segments_after = 0;
+};
+
+// Joins neighbouring small segments, and folds their state files.
+Compaction compact(Store& store, const std::string& table, const Job& job);
+
+}  // namespace precis::tables

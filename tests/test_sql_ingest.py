@@ -1,0 +1,104 @@
+"""Files as people save them, and batches with a bad row."""
+
+import pytest
+
+PLAIN = 'day,name,amount,count\n2024-05-01,Zoë,1234.5,1\n2024-05-13,"b, ""c""",,2\n'
+ROWS = [["2024-05-01", "Zoë", 1234.5, 1], ["2024-05-13", 'b, "c"', None, 2]]
+TYPES = ["DATE", "VARCHAR", "DOUBLE", "BIGINT"]
+SEMICOLONS = PLAIN.replace(",", ";").replace("b;", "b,")
+VARIANTS = {
+    "windows": "\ufeff" + PLAIN.replace("\n", "\r\n"),
+    "tabs": PLAIN.replace(",", "\t").replace("b\t", "b,"),
+    "decimal comma": SEMICOLONS.replace("1234.5", "1.234,5"),
+    "title": f"Sales as of May\n\n{PLAIN}",
+    "padded title": f"Sales;;;\n;;;\n{SEMICOLONS}",
+    "empty rows": PLAIN.replace("1\n2024", "1\n\n,,,\n2024") + "\n\n",
+    "trailing delimiter": PLAIN.replace("\n", ",\n"),
+    "day first": PLAIN.replace("2024-05-01", "01/05/2024").replace("2024-05-13", "13/05/2024"),
+    "month first": PLAIN.replace("2024-05-01", "5/1/2024").replace("2024-05-13", "5/13/2024"),
+    "dotted": PLAIN.replace("2024-05-01", "01.05.2024").replace("2024-05-13", "13.05.2024"),
+    "named month": PLAIN.replace("2024-05-01", "1 May 2024").replace("2024-05-13", "13 May 2024"),
+    "header's case": PLAIN.replace("day,name", " Day , NAME"),
+}
+
+
+def test_a_file_reads_the_same_however_it_was_saved(tables):
+    assert tables.append("old", PLAIN).json() == {"rows": 2}
+    for place, (variant, text) in enumerate(VARIANTS.items()):
+        for table in (f"new{place}", "old"):
+            reply = tables.append(table, text)
+            assert reply.status == 200, (variant, reply.body)
+        answer = tables.do(f"FROM new{place}")
+        assert ([kind for _, kind in answer.columns], answer.rows) == (TYPES, ROWS), variant
+    assert tables.do("FROM old").rows == ROWS * (len(VARIANTS) + 1)
+
+
+def test_columns_match_by_name_in_every_format(twins):
+    server = twins.server
+    server.append("t", PLAIN)
+    assert (
+        server.append("t", '{"COUNT": 3, "day": "2024-06-01"}\n\n{"name": 7, "amount": 1e3}\n', ".ndjson").status == 200
+    )
+    twins.judge.execute(f"COPY (SELECT 4::TINYINT AS count, 0.5 AS amount) TO '{twins.scratch}/p.parquet'")
+    assert server.append("t", (twins.scratch / "p.parquet").read_bytes(), ".parquet").status == 200
+    assert server.do("FROM t OFFSET 2").rows == [
+        ["2024-06-01", None, None, 3],
+        [None, "7", 1000, None],
+        [None, None, 0.5, 4],
+    ]
+
+    nested = '{"at": "2024-05-01T10:00:00Z", "tags": ["a"], "user": {"id": 1}}\n'
+    assert server.append("j", nested, ".ndjson").status == 200
+    assert server.append("j", nested.replace("Z", "+02:00"), ".ndjson").status == 200
+    assert server.sql("FROM j").json()["rows"] == [
+        [f"2024-05-01 {hour}:00:00", ["a"], {"id": 1}] for hour in ("10", "08")
+    ]
+
+
+GOOD = "2024-05-01,a,1,1\n"
+HEADER = "day,name,amount,count\n"
+BAD_BATCHES = [
+    (".csv", HEADER + GOOD * 30_000 + "2024-05-01,a,lots,1\n", ["line 30002", 'column "amount"', "'lots'"]),
+    (".csv", f'Title\n{HEADER}\n2024-05-01,"a\nb",1,1\n2024-05-01,a,1,1.5\n', ["line 6", 'column "count"', "'1.5'"]),
+    (".csv", HEADER + GOOD + "2024-05-01 10:30,a,1,1\n", ["line 3", 'column "day"']),
+    (".csv", HEADER + GOOD + "2024-02-30,a,1,1\n", ["line 3", 'column "day"']),
+    (".csv", HEADER + "01/02/24,a,1,1\n", ["line 2", 'column "day"']),
+    (".csv", HEADER + "01/02/2024,a,1,1\n", ['column "day"', "'01/02/2024' can be read in two ways"]),
+    (".csv", HEADER + '2024-05-01,a,"1,234",1\n', ['column "amount"', "two ways"]),
+    (".csv", HEADER + GOOD + "2024-05-01,a,1,1,5\n" + GOOD, ["line 3", "Expected Number of Columns: 4"]),
+    (".csv", HEADER + GOOD + "2024-05-01,a\n", ["line 3", "Expected Number of Columns: 4"]),
+    (".csv", HEADER + GOOD + '2024-05-01,"a,1,1\n' + GOOD, ["line 3", "quote"]),
+    (".csv", "day,nmae\n2024-05-01,a\n", ['no column "nmae"']),
+    (".csv", "name,Name\na,b\n", ["two columns named"]),
+    (".csv", (HEADER + GOOD).encode("utf-16"), ["UTF-8"]),
+    (".csv", (HEADER + GOOD + "2024-05-01,Zoë,1,1\n").encode("latin-1"), ["line 3", "unicode"]),
+    (".csv", "", ["empty"]),
+    (".ndjson", '{"count": 1}\n\n{"count": "x"}\n', ["line 3", 'column "count"']),
+    (".ndjson", '{"count": 1}\n{"count": 2.5}\n', ["line 2", 'column "count"']),
+    (".ndjson", '{"count": 1}\n{"count": 2}\n{"count": }\n', ["line 3", "JSON"]),
+    (".ndjson", '{"count": 1}\n[1]\n', ["line 2", "JSON object"]),
+    (".ndjson", '{"count": 1}\n' * 30_000 + '{"extra": 1}\n', ['no column "extra"']),
+    (".ndjson", '{"count": 1}\n{"Count": 2}\n', ["another case"]),
+    (".parquet", "not Parquet at all", ["the batch", "magic bytes"]),
+]
+
+
+def test_a_batch_with_a_bad_row_is_refused_whole(twins):
+    server = twins.server
+    server.append("t", PLAIN)
+    twins.judge.execute(f"COPY (SELECT unnest([1, 2.5]) AS count) TO '{twins.scratch}/p.parquet'")
+    rounded = (".parquet", (twins.scratch / "p.parquet").read_bytes(), ["row 2", 'column "count"'])
+    for suffix, body, causes in [*BAD_BATCHES, rounded]:
+        reply = server.append("t", body, suffix)
+        assert reply.status == 400, body[-60:]
+        assert all(cause in reply.json()["error"] for cause in causes), reply.body
+    assert server.do("FROM t").rows == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("1,2\n3,4\n", "add a header"), ("a,b\n1,2\n3,4,5\n6,7,8\n9,1,2\n", "line 3"), ("d\n01/02/2024\n", "two ways")],
+)
+def test_a_refused_first_batch_makes_no_table(tables, text, cause):
+    assert cause in tables.append("t", text).json()["error"]
+    assert tables.do("SHOW TABLES").rows == []
