@@ -173,7 +173,8 @@ class TestCommandLine:
     def test_local_statements_never_see_stale_or_misread_state(self, sql, tmp_path):
         script = f"""CREATE TABLE t AS SELECT 1 AS x; CREATE MATERIALIZED VIEW v AS SELECT sum(x), sum(x / 2) FROM t;
             PREPARE p AS SELECT sum(x) AS s FROM t; EXECUTE p; INSERT INTO t VALUES (2); EXECUTE p;
-            COPY (SELECT sum(x) AS s FROM t) TO '{tmp_path}/out.csv'; SET integer_division = true; SELECT sum(x / 2) FROM t"""
+            COPY (SELECT sum(x) AS s FROM t) TO '{tmp_path}/out.csv'; SET integer_division = true;
+            SELECT sum(x / 2) FROM t"""
         answers = [json.loads(line) for line in sql("--format", "json", script).stdout.splitlines()]
         assert [(answer["rows"], answer["execution"]) for answer in answers] == [
             ([[1]], "summary"),

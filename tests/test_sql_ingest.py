@@ -10,6 +10,8 @@ VARIANTS = {
     "windows": "\ufeff" + PLAIN.replace("\n", "\r\n"),
     "tabs": PLAIN.replace(",", "\t").replace("b\t", "b,"),
     "decimal comma": SEMICOLONS.replace("1234.5", "1.234,5"),
+    "spaces": 'day, name, amount, count\n2024-05-01, Zoë, 1234.5, 1\n2024-05-13, "b, ""c""", , 2\n',
+    "thousands": PLAIN.replace("1234.5", '"1,234.5"'),
     "title": f"Sales as of May\n\n{PLAIN}",
     "padded title": f"Sales;;;\n;;;\n{SEMICOLONS}",
     "empty rows": PLAIN.replace("1\n2024", "1\n\n,,,\n2024") + "\n\n",
@@ -97,7 +99,13 @@ def test_a_batch_with_a_bad_row_is_refused_whole(twins):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("1,2\n3,4\n", "add a header"), ("a,b\n1,2\n3,4,5\n6,7,8\n9,1,2\n", "line 3"), ("d\n01/02/2024\n", "two ways")],
+    [
+        ("1,2\n3,4\n", "add a header"),
+        ("a,b\n1,2\n3,4,5\n6,7,8\n9,1,2\n", "line 3"),
+        ("d\n01/02/2024\n", "two ways"),
+        ("k,n\n1,5\n2,6\nTotal,11\n", 'line 4, column "k"'),
+        ("a,b\n", "no row"),
+    ],
 )
 def test_a_refused_first_batch_makes_no_table(tables, text, cause):
     assert cause in tables.append("t", text).json()["error"]

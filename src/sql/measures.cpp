@@ -38,7 +38,7 @@ std::string arguments_of(const Measure& measure) {
   return tables::join(texts);
 }
 
-std::string filtered(std::string call, const std::optional<Scalar>& filter, const std::string& not_null = "") {
+std::string filtered(const std::string& call, const std::optional<Scalar>& filter, const std::string& not_null = "") {
   std::vector<std::string> conditions;
   if (filter) conditions.push_back(filter->sql);
   if (!not_null.empty()) conditions.push_back(not_null + " IS NOT NULL");
@@ -46,15 +46,15 @@ std::string filtered(std::string call, const std::optional<Scalar>& filter, cons
 }
 
 // So that avg(x), whose input DuckDB may widen, shares the state of count(x).
-const Scalar& before_widening(const Scalar& scalar) {
+std::string before_widening(const Scalar& scalar) {
   const bool widens =
       scalar.kind == Scalar::Kind::Cast && scalar.type == "DOUBLE" && tables::is_number(scalar.operands[0].type);
-  return widens ? scalar.operands[0] : scalar;
+  return widens ? scalar.operands[0].sql : scalar.sql;
 }
 
 StateColumn count_of(const Scalar& value, const std::optional<Scalar>& filter) {
   const bool never_null = value.kind == Scalar::Kind::Constant && !value.sql.contains("NULL");
-  return {filtered(never_null ? "count(*)" : "count(" + before_widening(value).sql + ")", filter), "sum("};
+  return {filtered(never_null ? "count(*)" : "count(" + before_widening(value) + ")", filter), "sum("};
 }
 
 std::string average(const std::string& input_type, const std::string& sum, const std::string& count) {
@@ -147,7 +147,7 @@ std::optional<Recipe> sketch_recipe(const Measure& measure, const std::optional<
   };
   const bool counts_values = measure.function == "count";
   const std::string input = measure.ranks.empty() ? "hash(" + arguments_of(measure) + ")"
-                                                  : tables::cast(before_widening(measure.arguments[0]).sql, "DOUBLE");
+                                                  : tables::cast(before_widening(measure.arguments[0]), "DOUBLE");
   Recipe recipe{
       {{.partial = filtered(fmt::format("precis_sketch_{}({}, {}, {})", family, input, shape.width, shape.rows), filter,
                             counts_values ? measure.arguments[0].sql : ""),
@@ -175,7 +175,7 @@ std::optional<std::string> finish_over_keys(const Measure& measure) {
   if (function == "count") return "coalesce(" + count + ", 0)";
   // A float times a count is not what adding it up gives.
   if (type != "BOOLEAN" && (!tables::is_integer(type) || type.contains("HUGE"))) return std::nullopt;
-  const std::string sum = "sum(CAST({0} AS HUGEINT) * {n}){f}";
+  std::string sum = "sum(CAST({0} AS HUGEINT) * {n}){f}";
   if (function == "sum" || function == "count_if") return sum;
   return function == "avg" ? std::optional(average(type, sum, count)) : std::nullopt;
 }

@@ -1,8 +1,6 @@
 #include "tables/input.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
-#include <absl/strings/strip.h>
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <re2/re2.h>
@@ -19,6 +17,7 @@ namespace precis::tables {
 namespace {
 
 constexpr std::size_t kMostColumns = 2000;
+constexpr std::size_t kSniffedRows = 20'480;  // As many as DuckDB looks at.
 
 std::string field_name(std::size_t index) { return fmt::format("c{}", index); }
 
@@ -45,18 +44,20 @@ struct Rejected {
 Format format_of(const Path& path) {
   const std::string start = File(path, O_RDONLY).read(0, 4096);
   if (start.starts_with("PAR1") && (start.contains('\0') || path.extension() == ".parquet")) return Format::Parquet;
-  return absl::StripLeadingAsciiWhitespace(absl::StripPrefix(start, "\xEF\xBB\xBF")).starts_with('{') ? Format::Ndjson
-                                                                                                      : Format::Csv;
+  static const RE2 json(R"(^(\xEF\xBB\xBF)?\s*(\[\s*)?\{)", RE2::Latin1);
+  const bool named_json = std::ranges::contains(std::array{".json", ".jsonl", ".ndjson"}, path.extension().string());
+  return named_json || RE2::PartialMatch(start, json) ? Format::Ndjson : Format::Csv;
 }
 
 Input::Input(Connection& connection, InputFile file, std::vector<Column> columns)
-    : connection_(connection), file_(std::move(file)), columns_(std::move(columns)) {
+    : connection_(connection), file_(std::move(file)), columns_(std::move(columns)), inferred_(columns_.empty()) {
   try {
     switch (file_.format) {
       case Format::Csv: open_csv(); break;
       case Format::Ndjson: open_ndjson(); break;
       case Format::Parquet: open_parquet(); break;
     }
+    if (inferred_ && file_.format != Format::Parquet) infer_types_of_text();
     match_fields();
   } catch (const Failure& failure) {
     explain(failure);
@@ -85,7 +86,7 @@ void Input::open_csv() {
   for (std::size_t index = 0; index < named; ++index) {
     if (header_.names[index].empty()) fields_[index].in_file.name = fmt::format("column{}", index);
   }
-  if (!columns_.empty()) return;
+  if (!inferred_) return;
 
   // DuckDB cannot tell a header from a row of text, but it can from one with numbers.
   static const RE2 value(R"([-+]?[\d.,:/ -]*\d)");
@@ -102,33 +103,49 @@ void Input::open_csv() {
     columns_.push_back({fields_[index].in_file.name, index < guessed.size() ? guessed[index].type : "VARCHAR"});
   }
   if (header_.lines_before > 0) spdlog::info("{}: the header is on line {}", file_.label, header_.lines_before + 1);
-  infer_regional_types();
 }
 
-// Among the columns that DuckDB takes for text.
-void Input::infer_regional_types() {
+// Among the columns that DuckDB takes for text: values in another spelling, and in a CSV file values with one stray
+// among them, such as a row of totals. That row is then refused, where it would have passed for data.
+void Input::infer_types_of_text() {
   std::vector<std::pair<std::size_t, std::string>> guesses;
   std::vector<std::string> fits;
+  const bool csv = file_.format == Format::Csv;
   for (std::size_t index = 0; index < columns_.size(); ++index) {
     if (columns_[index].type != "VARCHAR") continue;
     const std::string text = field_name(index);
-    // This keeps codes with leading zeros as text, and spares most text the slow date formats.
-    const std::string looks_dated =
-        fmt::format(R"(regexp_matches({}, '\d[-/., ]+\d{{4}}|\d{{4}}[-/.]\d|[a-z][- ]\d{{4}}'))", text);
-    for (const std::string type : {"TIMESTAMP", "DATE", "DOUBLE"}) {
-      // Between commas, 1,5 is as likely a list.
-      if (type == "DOUBLE" && header_.delimiter == ',') continue;
-      const std::string sign = type == "DOUBLE" ? fmt::format("contains({}, ',')", text) : looks_dated;
+    const auto matches = [&](std::string_view pattern) {
+      return fmt::format("regexp_matches({}, '{}')", text, pattern);
+    };
+    const auto guess = [&](const std::string& type, const std::string& fit) {
+      guesses.emplace_back(index, type);
+      fits.push_back(fit);
+    };
+    const auto guess_regional = [&](const std::string& type, const std::string& sign, const std::string& worth_trying) {
       for (const std::string& reading : regional_readings(text, type)) {
-        const std::string tried = type == "DOUBLE" ? reading : fmt::format("CASE WHEN {} THEN {} END", sign, reading);
-        guesses.emplace_back(index, type);
-        fits.push_back(fmt::format("bool_or({}) AND {} = 0", sign, count_misfits(text, tried)));
+        const std::string tried = fmt::format("CASE WHEN {} THEN {} END", worth_trying, reading);
+        guess(type, fmt::format("bool_or({}) AND {} = 0", sign, count_misfits(text, tried)));
       }
+    };
+    const std::string dated = matches(R"(^\s*(\d{4}[-/.]\d|\w+[-/. ]\w+[-/., ]+\d{4}))");
+    guess_regional("TIMESTAMP", dated, dated);
+    guess_regional("DATE", dated, dated);
+    if (!csv) continue;
+    // Between commas, 1,5 is as likely a list.
+    guess_regional("DOUBLE", header_.delimiter == ',' ? matches(R"(\d,\d{3}\.\d)") : matches(R"(\d,\d)"),
+                   matches(R"(^[-+ ]*\d)"));
+    guess("BOOLEAN", fmt::format("bool_and(lower(trim({})) IN ('true', 'false'))", text));
+    for (const std::string type : {"TIMESTAMP", "DOUBLE"}) {
+      const std::string reading = fmt::format("TRY_CAST({} AS {})", text, type);
+      guess(type, fmt::format("count({}) > 1 AND {} = 1", reading, count_misfits(text, reading)));
     }
   }
-  if (fits.empty()) return;
-  const auto fitting = connection_.texts(fmt::format("SELECT {} FROM (FROM {} LIMIT 2048)", join(fits), source_))[0];
-  for (const auto& [guess, fit] : std::views::zip(guesses, fitting)) {
+  fits.emplace_back("count(*)");
+  const std::vector<std::string> found =
+      connection_.texts(fmt::format("SELECT {} FROM (FROM {} LIMIT {})", join(fits), source_, kSniffedRows))[0];
+  if (found.back() == "0")
+    fail(ErrorCode::InvalidArgument, "it has no row to tell the columns' types by; use CREATE TABLE");
+  for (const auto& [guess, fit] : std::views::zip(guesses, found)) {
     if (fit == "true") columns_[guess.first].type = guess.second;
   }
 }
@@ -138,7 +155,7 @@ void Input::open_ndjson() {
       "read_json({}, format = 'newline_delimited', records = true, hive_partitioning = false", quoted_path(file_.path));
   const std::vector<Column> keys = connection_.describe(
       fmt::format("FROM {}, sample_size = -1, map_inference_threshold = -1, field_appearance_threshold = 0)", reader));
-  const bool inferring = columns_.empty();
+
   std::vector<std::string> typed;
   for (const Column& key : keys) {
     // Of two keys that differ only in case, DuckDB renames one, and would then find no value for it.
@@ -150,7 +167,7 @@ void Input::open_ndjson() {
       fail(ErrorCode::InvalidArgument,
            fmt::format("the key {} is also written in another case", key.name.substr(0, key.name.size() - 2)));
     }
-    if (inferring) {
+    if (inferred_) {
       columns_.push_back({key.name, key.type == "JSON"      ? "VARCHAR"
                                     : key.type == "HUGEINT" ? "DECIMAL(38,0)"
                                                             : key.type});
@@ -170,7 +187,7 @@ void Input::open_parquet() {
   const std::string reader = fmt::format("read_parquet({}, hive_partitioning = false)", quoted_path(file_.path));
   const std::vector<Column> stored = connection_.describe("FROM " + reader);
   for (const Column& column : stored) fields_.push_back({column});
-  if (columns_.empty()) columns_ = stored;
+  if (inferred_) columns_ = stored;
   source_ = aliased(reader, fields_.size());
 }
 
@@ -194,7 +211,7 @@ void Input::match_fields() {
     const std::string name = field_name(index);
     const std::string converted = fmt::format("TRY_CAST({} AS {})", name, target->type);
     if (own.type == target->type) {
-      field.reading = name;
+      field.reading = header_.spaced && index > 0 ? "nullif(ltrim(" + name + "), '')" : name;
     } else if (own.type == "VARCHAR") {
       field.reading = plain_reading(name, target->type);
     } else if (own.type == "JSON") {
@@ -289,7 +306,9 @@ void Input::refuse(std::uint64_t record, const std::string& problem) const {
                             : file_.format == Format::Csv
                                 ? fmt::format("line {}", line_of_csv_record(file_.path, header_, record))
                                 : fmt::format("line {}", line_of_json_record(file_.path, record));
-  fail(ErrorCode::InvalidArgument, place + ", " + problem);
+  fail(ErrorCode::InvalidArgument,
+       place + ", " + problem +
+           (inferred_ && problem.contains("of type") ? "; for other types, use CREATE TABLE first" : ""));
 }
 
 void Input::explain(const Failure& failure) {
@@ -305,7 +324,11 @@ void Input::explain(const Failure& failure) {
           1 << 20, [](const RowsPtr&) {}, std::bind_front(&Input::refuse, this));
     });
     if (!valid) error = valid.error();
+    if (!valid && !error.message.starts_with("line")) error.message = "it does not have one JSON object on each line";
+    if (valid && error.message.contains("expected records")) error.message = "it holds no JSON object with a key";
   }
+  if (error.message.contains("Error when sniffing"))
+    error.message = "its line ends are mixed, or a quote is not closed";
   // What follows names options of DuckDB's that precis does not have, and quotes precis's own query.
   static const RE2 advice(R"((?s)\s*\n(Possible |LINE \d|  file = |Try ).*)");
   RE2::Replace(&error.message, advice, "");

@@ -15,7 +15,7 @@ struct InputFile {
   std::string label;  // What messages call it.
 };
 
-// Parquet by its first bytes, NDJSON by its first letter, and otherwise CSV.
+// Parquet by its first bytes, NDJSON by those or by its name, and otherwise CSV.
 Format format_of(const Path& path);
 
 // Reads one file as a table's rows. A value that would change on the way is an error that names its line and column.
@@ -40,7 +40,7 @@ class Input {
   void open_csv();
   void open_ndjson();
   void open_parquet();
-  void infer_regional_types();
+  void infer_types_of_text();
   void match_fields();
   void choose_regional_readings();
   std::string query() const;
@@ -50,6 +50,7 @@ class Input {
   Connection& connection_;
   InputFile file_;
   std::vector<Column> columns_;
+  bool inferred_;
   CsvHeader header_;
   std::vector<Field> fields_;
   std::string source_;

@@ -31,16 +31,17 @@ std::string dated(const std::string& text, const std::string& type, std::vector<
 }
 
 std::string grouped(const std::string& text, const std::string& type, char group, char point) {
-  const std::string bare = fmt::format("replace(replace({}, '{}', ''), '{}', '.')", text, group, point);
+  const std::string separator = fmt::format(R"([{} \x{{A0}}\x{{202F}}])", group);
+  const std::string bare = fmt::format("replace(regexp_replace({}, '{}', '', 'g'), '{}', '.')", text, separator, point);
   return fmt::format(
-      R"(CASE WHEN regexp_full_match({}, '\s*[-+]?(\d+|[1-9]\d?\d?([{}]\d\d\d)+)([{}]\d+)?([eE][-+]?\d+)?\s*') THEN {} END)",
-      text, group, point, plain_reading(bare, type));
+      R"(CASE WHEN regexp_full_match({}, '\s*[-+]?(\d+|[1-9]\d?\d?({}\d\d\d)+)([{}]\d+)?([eE][-+]?\d+)?\s*') THEN {} END)",
+      text, separator, point, plain_reading(bare, type));
 }
 
 }  // namespace
 
 std::string plain_reading(const std::string& text, const std::string& type) {
-  const std::string read = fmt::format("TRY_CAST({} AS {})", text, type);
+  std::string read = fmt::format("TRY_CAST({} AS {})", text, type);
   // A cast would round these.
   if (is_integer(type))
     return fmt::format("CASE WHEN TRY_CAST({} AS DOUBLE) % 1 <> 0 THEN NULL ELSE {} END", text, read);
@@ -48,6 +49,7 @@ std::string plain_reading(const std::string& text, const std::string& type) {
     const int scale = std::stoi(type.substr(type.find(',') + 1));
     return fmt::format(R"(CASE WHEN regexp_matches({}, '\.\d{{{}}}0*[1-9]') THEN NULL ELSE {} END)", text, scale, read);
   }
+  if (type == "BOOLEAN") return fmt::format("TRY_CAST(trim({}) AS BOOLEAN)", text);
   if (!is_time(type)) return read;
   if (type == "DATE") return with_full_year(text, time_as(fmt::format("TRY_CAST({} AS TIMESTAMP)", text), type));
   if (is_zoned(type)) return with_full_year(text, read);

@@ -22,6 +22,7 @@ constexpr std::size_t kSampleRows = 40;
 struct Row {
   std::size_t lines_before = 0;
   Fields fields{""};
+  bool spaced = true;
 
   std::size_t filled() const { return fields.size() - static_cast<std::size_t>(std::ranges::count(fields, "")); }
 };
@@ -43,6 +44,7 @@ std::vector<Row> first_rows(std::string_view text, char delimiter) {
       quoted = !quoted;
     } else if (letter == delimiter && !quoted) {
       row.fields.emplace_back();
+      row.spaced &= next == ' ';
     } else if ((letter == '\n' || letter == '\r') && (!quoted || at_end)) {
       for (std::string& field : row.fields) absl::StripAsciiWhitespace(&field);
       if (row.filled() > 0) rows.push_back(row);
@@ -103,6 +105,7 @@ CsvHeader find_csv_header(const Path& path) {
   if (found == rows.end() || unnamed_index) found = rows.begin();
   header.lines_before = found->lines_before;
   header.names = found->fields;
+  header.spaced = found->spaced && header.names.size() > 1;
   return header;
 }
 

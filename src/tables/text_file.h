@@ -12,6 +12,7 @@ struct CsvHeader {
   char delimiter = ',';
   std::size_t lines_before = 0;  // A title, or empty rows.
   std::vector<std::string> names{};
+  bool spaced = false;  // A space follows each delimiter, and is no part of the next value.
 };
 
 // DuckDB's own guess takes a title for the header, and may skip rows to get past a ragged one.
