@@ -4,28 +4,14 @@
 #include <sys/resource.h>
 
 #include <csignal>
-#include <filesystem>
-#include <fstream>
-#include <sstream>
 
 #include "http/server.h"
 #include "server/proxy.h"
 #include "server/table_service.h"
+#include "server/workload_file.h"
 
 namespace precis::server {
 namespace {
-
-constexpr std::size_t kWorkloadBytesLimit = 64 << 20;
-
-planner::Workload read_workload(const std::string& path) {
-  if (path.empty()) return {};
-  std::error_code error;
-  const std::uintmax_t size = std::filesystem::file_size(path, error);
-  if (size > kWorkloadBytesLimit) fail(ErrorCode::TooLarge, error ? error.message() : "it is larger than 64 MiB");
-  const std::ifstream file(path);
-  if (!file) fail(ErrorCode::Unavailable, std::generic_category().message(errno));
-  return value_or_fail(planner::parse_workload((std::ostringstream() << file.rdbuf()).str()));
-}
 
 // Names the workload's file in any failure.
 template <class Work>
@@ -37,8 +23,8 @@ auto from_workload(const ServeOptions& options, Work work) try {
 
 std::unique_ptr<metrics::Service> start_service(const http::Client& upstream, const ServeOptions& options,
                                                 planner::Workload workload) {
-  if (!options.data_folder.empty()) {
-    std::erase_if(workload.queries, [](const auto& query) { return query.language == planner::Language::Sql; });
+  for (const planner::WorkloadQuery& query : workload.queries) {
+    if (query.language == planner::Language::Sql && options.data_folder.empty()) query.refuse("SQL needs --data-dir");
   }
   metrics::Settings settings;
   settings.max_staleness = options.max_staleness.value_or(settings.max_staleness);
@@ -72,7 +58,9 @@ Result<void> serve(const ServeOptions& options) {
     }
     std::optional<http::Client> upstream;
     if (!options.upstream.url.empty()) upstream.emplace(options.upstream);
-    const planner::Workload workload = from_workload(options, [&] { return read_workload(options.workload_file); });
+    const planner::Workload workload = from_workload(options, [&] {
+      return options.workload_file.empty() ? planner::Workload() : read_workload_file(options.workload_file);
+    });
     std::unique_ptr<metrics::Service> service;
     std::optional<Proxy> proxy;
     if (upstream) {
@@ -80,9 +68,7 @@ Result<void> serve(const ServeOptions& options) {
       proxy.emplace(*upstream, *service);
     }
     std::optional<TableService> tables;
-    if (!options.data_folder.empty()) {
-      tables.emplace(options, workload);
-    }
+    if (!options.data_folder.empty()) tables.emplace(options, workload);
 
     const http::Server listener(options.listen, [&](http::Request& request, const Cancellation& cancellation) {
       if (proxy && !TableService::owns(request.path())) return proxy->handle(request, cancellation);

@@ -59,6 +59,7 @@ struct Aggregation {
   std::vector<std::vector<std::size_t>> grouping_calls{};  // The arguments of each GROUPING().
   std::optional<std::uint64_t> top{};                      // Only this many groups are used, with the largest measure.
   double estimates_in_query = 1;                           // They share the query's failure probability.
+  std::int64_t now = 0;                                    // What now() was.
 };
 
 // The session's time zone.

@@ -14,6 +14,7 @@
 #include <duckdb/planner/operator/logical_materialized_cte.hpp>
 #include <duckdb/planner/operator/logical_order.hpp>
 #include <duckdb/planner/operator/logical_projection.hpp>
+#include <duckdb/transaction/meta_transaction.hpp>
 
 #include <algorithm>
 
@@ -190,7 +191,7 @@ class Pipeline {
   Aggregation source() const {
     const std::optional<std::string> table = table_of(*bottom_);
     if (!table) refuse("it aggregates " + spoken(*bottom_));
-    Aggregation aggregation{*table};
+    Aggregation aggregation{.table = *table, .now = MetaTransaction::Get(context_).start_timestamp.value};
     for (const Expression* condition : conditions_ | std::views::reverse) {
       add_conjuncts(aggregation.filters, scalar(*condition));
     }
@@ -593,32 +594,33 @@ void read_plan(ClientContext& context, LogicalOperator& plan, PlanReader& reader
   Walk(context, reader, splice, plan).visit(plan, {});
 }
 
-Aggregation read_view_plan(ClientContext& context, LogicalOperator& plan) {
-  struct Only : PlanReader {
+Findings find_aggregations(ClientContext& context, LogicalOperator& plan) {
+  struct Collector : PlanReader {
     Result<std::string> serve(const Aggregation& aggregation) override {
-      found = aggregation;
+      found.aggregations.push_back(aggregation);
       return "";
     }
-    void reads_rows(const std::string&, const std::string& reason) override { refuse(reason); }
-    std::optional<Aggregation> found;
-  } only;
+    void reads_rows(const std::string&, const std::string& reason) override { found.reason = reason; }
+    Findings found;
+  } collector;
+  read_plan(context, plan, collector, nullptr);
+  return std::move(collector.found);
+}
+
+Aggregation read_view_plan(ClientContext& context, LogicalOperator& plan) {
   LogicalOperator* op = &plan;
   while (op->type == Operator::LOGICAL_PROJECTION || op->type == Operator::LOGICAL_ORDER_BY) op = op->children[0].get();
   if (table_of(Pipeline(context, {}, *op).bottom())) refuse("it has no aggregate");
   if (op->type != Operator::LOGICAL_AGGREGATE_AND_GROUP_BY && op->type != Operator::LOGICAL_DISTINCT) {
     refuse("it has " + spoken(*op));
   }
-  if (const Pipeline below(context, {}, *op->children[0]);
-      !table_of(below.bottom()) && below.bottom().type != Operator::LOGICAL_AGGREGATE_AND_GROUP_BY) {
-    below.source();
-  }
-  read_plan(context, plan, only, nullptr);
-  const bool nested = !table_of(Pipeline(context, {}, *op->children[0]).bottom());
-  if (!only.found ||
-      (nested && (only.found->measures.empty() || only.found->measures[0].function != Measure::kSquaredNorm))) {
-    refuse("it aggregates another aggregate");
-  }
-  return *std::move(only.found);
+  Findings found = find_aggregations(context, plan);
+  const LogicalOperator& source = Pipeline(context, {}, *op->children[0]).bottom();
+  const bool is_norm = !found.aggregations.empty() && source.type == Operator::LOGICAL_AGGREGATE_AND_GROUP_BY &&
+                       std::ranges::contains(found.aggregations[0].measures, Measure::kSquaredNorm, &Measure::function);
+  if (!table_of(source) && !is_norm) refuse("it aggregates " + spoken(source));
+  if (found.aggregations.empty()) refuse(found.reason);
+  return std::move(found.aggregations[0]);
 }
 
 bool can_run_again(LogicalOperator& plan) {

@@ -31,6 +31,12 @@ using Splice = std::function<void(duckdb::LogicalOperator& replaced, const std::
 // optimized. It works from lists of what it knows, and gives a reason for all else.
 void read_plan(duckdb::ClientContext& context, duckdb::LogicalOperator& plan, PlanReader& reader, const Splice& splice);
 
+struct Findings {
+  std::vector<Aggregation> aggregations;
+  std::string reason;  // Why some read of a table is not among them.
+};
+Findings find_aggregations(duckdb::ClientContext& context, duckdb::LogicalOperator& plan);
+
 // The aggregation that is the whole of this plan. Fails with what else the plan does.
 Aggregation read_view_plan(duckdb::ClientContext& context, duckdb::LogicalOperator& plan);
 

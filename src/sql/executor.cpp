@@ -304,9 +304,11 @@ void Executor::bind(const std::string& statement, absl::FunctionRef<void(Logical
   if (failure) throw Failure(*failure);
 }
 
-void Executor::inspect(const std::string& query, PlanReader& reader) {
+Findings Executor::inspect(const std::string& query) {
   if (parse(query).kind != Kind::Query) fail(ErrorCode::InvalidArgument, "it is not a query");
-  bind(query, [&](LogicalOperator& plan) { read_plan(connection_.context(), plan, reader, nullptr); });
+  Findings found;
+  bind(query, [&](LogicalOperator& plan) { found = find_aggregations(connection_.context(), plan); });
+  return found;
 }
 
 Aggregation Executor::inspect_view(const std::string& query) {

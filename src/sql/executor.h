@@ -46,7 +46,7 @@ class Executor {
   Parsed parse(const std::string& statement);
 
   // Both only bind the query.
-  void inspect(const std::string& query, PlanReader& reader);
+  Findings inspect(const std::string& query);
   Aggregation inspect_view(const std::string& query);
 
   // For a query or an EXPLAIN.

@@ -200,14 +200,22 @@ class Matcher {
   }
 
   Match::Estimate estimate_by(tables::SketchShape sketch, const Measure& measure) const {
-    const summary::AccuracyMetric metric = summary::metric_of(sketch.family);
+    const bool is_norm = measure.function == Measure::kSquaredNorm;
+    const summary::AccuracyMetric metric =
+        is_norm ? summary::AccuracyMetric::Relative : summary::metric_of(sketch.family);
     const std::string_view family = summary::name_of(sketch.family);
     if (target_.is_exact()) lacks(fmt::format("it holds a {} sketch, and the query states no accuracy target", family));
     if (!measure.may_estimate)
       lacks(fmt::format("the query computes with or ranks by {}, which must then be exact", measure.function));
-    if (!target_.accepts(metric)) lacks(fmt::format("its {} sketch has a bound in another metric", family));
-    const double failure =
-        summary::failure_probability(sketch.family, {sketch.width, sketch.rows}, target_.error_bound());
+    if (!target_.accepts(metric) && !(is_norm && target_.accepts(summary::AccuracyMetric::L2Share)))
+      lacks(fmt::format("its {} sketch has a bound in another metric", family));
+    const summary::Shape shape{sketch.width, sketch.rows};
+    if (is_norm) {
+      const Result<summary::Shape> least = summary::size_for_norm(target_, aggregation_.estimates_in_query);
+      if (least && least->width <= shape.width && least->rows <= shape.rows)
+        return {{target_.error_bound(), target_.allowed_failure(), metric}, 1};
+    }
+    const double failure = is_norm ? 1 : summary::failure_probability(sketch.family, shape, target_.error_bound());
     const bool whole = target_.scope() == summary::AccuracyScope::WholeResult;
     const double values = target_.allowed_failure() / failure / (whole ? aggregation_.estimates_in_query : 1);
     if (values < 1) lacks(fmt::format("its {} sketch is too small for the accuracy target", family));

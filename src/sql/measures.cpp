@@ -79,6 +79,8 @@ summary::Intent intent_of(const Measure& measure) {
   namespace intent = summary::intent;
   const std::string& function = measure.function;
   if (function == "count" && measure.distinct) return intent::DistinctCount{};
+  if (function == Measure::kSquaredNorm) return intent::FrequencyNorm{};
+  if (measure.distinct && !ignores_repeats(function) && finish_over_keys(measure)) return intent::Sum{};
   if (!sketches_for(measure).empty() && function == "quantile_cont") return intent::Quantile{};
   if (!exact_recipe(measure, measure.filter)) return intent::Other{};
   if (function.starts_with("count")) return intent::Count{};
@@ -87,6 +89,12 @@ summary::Intent intent_of(const Measure& measure) {
   if (statistical_state_of(function)) return intent::Variance{};
   if (function.contains("min") || function.ends_with("_and")) return intent::Minimum{};
   return intent::Maximum{};
+}
+
+bool heaviest_keys(const Aggregation& aggregation) {
+  if (!aggregation.top || aggregation.groups.empty() || !aggregation.grouping_sets.empty()) return false;
+  const Measure& measure = aggregation.measures[0];
+  return is_one_of(measure.function, {"count_star", "sum"}) && !measure.distinct && !measure.filter;
 }
 
 StateColumn row_count() { return {"count(*)", "sum("}; }

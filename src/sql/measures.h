@@ -11,6 +11,9 @@ std::string first_name_of(const std::string& function);
 
 summary::Intent intent_of(const Measure& measure);
 
+// Whether it asks for the few keys with the most rows or the largest sum, and for nothing else.
+bool heaviest_keys(const Aggregation& aggregation);
+
 struct Recipe {
   std::vector<tables::StateColumn> parts;  // One that is `ranked_by` another counts among these.
   // Over the merged groups. {0} and {1} stand for the parts' columns, and {f} for a FILTER clause.

@@ -23,6 +23,7 @@ constexpr double kGroupsSizedFor = 10'000;
 void depend_on(View& view, const Scalar& scalar) {
   scalar.visit([&](const Scalar& part) {
     if (part.moves) refuse("it depends on the current time; leave that condition to the queries");
+    if (!part.zone.empty() && !view.zone.empty() && part.zone != view.zone) refuse("it mixes time zones");
     if (!part.zone.empty()) view.zone = part.zone;
     const Column column{part.name, part.type};
     if (part.kind == Scalar::Kind::Column && !std::ranges::contains(view.inputs, column)) view.inputs.push_back(column);
@@ -81,7 +82,9 @@ SketchChoice sketches_meeting(const summary::AccuracyTarget& target, const Aggre
     if (target.is_exact()) return std::nullopt;
     std::optional<Error> obstacle;
     for (const summary::SketchFamily family : sketches_for(measure)) {
-      const Result<summary::Shape> shape = summary::size_for(family, target, values);
+      const Result<summary::Shape> shape = family == summary::SketchFamily::CountSketch
+                                               ? summary::size_for_norm(target, values)
+                                               : summary::size_for(family, target, values);
       if (shape) return tables::SketchShape{family, shape->width, shape->rows};
       obstacle = obstacle.value_or(shape.error());
     }

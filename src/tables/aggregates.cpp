@@ -295,7 +295,7 @@ void register_aggregates(ExtensionLoader& loader) {
   SketchAggregate<summary::DDSketch>::register_in(loader);
   SketchAggregate<summary::Hll>::register_in(loader);
   SketchAggregate<summary::Kmv>::register_in(loader);
-  // L2
+  SketchAggregate<summary::CountSketch>::register_in(loader);
 }
 
 }  // namespace precis::tables

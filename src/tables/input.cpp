@@ -68,8 +68,9 @@ void Input::open_csv() {
   header_ = find_csv_header(file_.path);
   if (header_.names.size() > kMostColumns)
     fail(ErrorCode::TooLarge, fmt::format("it has over {} columns", kMostColumns));
-  const std::string dialect = fmt::format(R"({}, delim = '{}', quote = '"', escape = '"', comment = '', skip = {})",
-                                          quoted_path(file_.path), header_.delimiter, header_.lines_before);
+  const std::string dialect =
+      fmt::format(R"({}, delim = '{}', quote = '"', escape = '"', comment = '', skip = {}, nullstr = [''{}])",
+                  quoted_path(file_.path), header_.delimiter, header_.lines_before, header_.spaced ? ", ' '" : "");
   std::vector<std::string> texts;
   std::vector<std::string> given;
   for (const auto& [index, name] : std::views::enumerate(header_.names)) {
@@ -211,7 +212,7 @@ void Input::match_fields() {
     const std::string name = field_name(index);
     const std::string converted = fmt::format("TRY_CAST({} AS {})", name, target->type);
     if (own.type == target->type) {
-      field.reading = header_.spaced && index > 0 ? "nullif(ltrim(" + name + "), '')" : name;
+      field.reading = header_.spaced && index > 0 ? "ltrim(" + name + ")" : name;
     } else if (own.type == "VARCHAR") {
       field.reading = plain_reading(name, target->type);
     } else if (own.type == "JSON") {
