@@ -30,7 +30,7 @@ def ratio(case: str, series: int, ours: float, peer: str, theirs: float, target:
         milliseconds(ours),
         f"{peer} {milliseconds(theirs)}",
         f"{gain:.1f}x",
-        f"{target:g}x",
+        f"{target:g}x" if target else "",
         gain >= target,
     )
 

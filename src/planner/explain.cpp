@@ -81,7 +81,11 @@ struct Limits {
 std::string price_reason(double cost, double chosen_cost) {
   if (std::abs(cost - chosen_cost) <= kSamePrice * chosen_cost) return "it costs the same";
   if (cost < chosen_cost) return "it would save too little to be worth a switch";
-  return fmt::format("it would add {:.3g} a second to the plan, and the chosen way adds {:.3g}", cost, chosen_cost);
+  const double ratio = cost / chosen_cost;
+  if (!(ratio < 1e6)) return fmt::format("it costs {:.2g} a second more", cost - chosen_cost);
+  const std::string share = ratio < 1.995 ? fmt::format("{:.2g}% more", 100 * (ratio - 1))
+                                          : fmt::format("{:.{}f} times as much", ratio, ratio < 10 ? 1 : 0);
+  return fmt::format("it costs {}: {:.2g} a second more", share, cost - chosen_cost);
 }
 
 // The best of each trait among the options of one demand.
