@@ -67,15 +67,14 @@ class GeneratedSeries final : public promql::Source {
 // For each of the states.
 template <class State>
 double merging(const State& empty, const std::vector<State>& states) {
-  std::size_t seen = 0;
+  std::vector<State> windows((states.size() / 16) + 1, empty);
   const Timing timing = time_of([&] {
-    for (const auto window : states | std::views::chunk(16)) {
-      State all = empty;
-      for (const State& state : window) all.merge(state);
-      seen += all.bytes() + all.count();
+    for (auto [all, parts] : std::views::zip(windows, states | std::views::chunk(16))) {
+      all = empty;
+      for (const State& state : parts) all.merge(state);
     }
   });
-  return cost_each(seen == 0 ? 0 : timing.cpu, static_cast<double>(states.size()));
+  return cost_each(timing.cpu, static_cast<double>(states.size()));
 }
 
 template <summary::Sketch S>
