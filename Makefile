@@ -10,9 +10,11 @@ PYTEST := .env/bin/python -m pytest
 FLAGS_release := -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-O3 -g1 -DNDEBUG"
 FLAGS_address := -DCMAKE_CXX_FLAGS="-O1 -g1" -DPRECIS_SANITIZE=address,undefined
 FLAGS_thread := -DCMAKE_CXX_FLAGS="-O1 -g1" -DPRECIS_SANITIZE=thread
+FLAGS_fuzz := -DCMAKE_CXX_COMPILER=$(CURDIR)/.env/bin/clang++-21 -DPRECIS_SANITIZE=fuzzer-no-link,address,undefined \
+  -DCMAKE_CXX_FLAGS="-O1 -g1 -isystem $(CURDIR)/.env/include" -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath,$(CURDIR)/.env/lib"
 SANITIZER ?= address
 
-.PHONY: build demo test sanitize bench lint format peers clean
+.PHONY: build demo test conformance fuzz sanitize bench lint format peers clean
 
 build: build/release/build.ninja
 	.env/bin/ninja -C build/release precis
@@ -22,9 +24,23 @@ demo: build
 	.env/bin/python -m harness.demo
 
 test: build peers
-	.env/bin/ninja -C build/release unit-tests
+	.env/bin/ninja -C build/release unit-tests promql-script
 	build/release/unit-tests --gtest_brief=1
 	$(PYTEST)
+
+# All of what `make test` takes a sample of: every published query, and ten times the random expressions.
+conformance: build peers
+	.env/bin/ninja -C build/release promql-script
+	$(PYTEST) --in-full -rP -k "corpus or random_expressions or scripts"
+
+# Each fuzzer in turn, for FUZZ_SECONDS. A finding is left in build/fuzz.
+FUZZERS ?= promql metricsql chunk
+FUZZ_SECONDS ?= 600
+fuzz: build/fuzz/build.ninja
+	.env/bin/ninja -C build/fuzz $(FUZZERS:%=fuzz-%)
+	cd build/fuzz && for name in $(FUZZERS); do mkdir -p inputs/$$name && \
+	  ./fuzz-$$name -max_total_time=$(FUZZ_SECONDS) -max_len=512 -timeout=30 -print_final_stats=1 \
+	    -dict=$(CURDIR)/tests/fuzz/words.dict inputs/$$name || exit; done
 
 # SANITIZER=thread looks for data races instead.
 sanitize: build/$(SANITIZER)/build.ninja peers

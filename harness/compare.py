@@ -10,11 +10,18 @@ RELATIVE_TOLERANCE = 1e-9
 
 
 def _points(series: Any) -> list[list[Any]]:
-    return series["values"] if "values" in series else [series["value"]]
+    single = [series[key] for key in ("value", "histogram") if key in series]
+    return [*single, *series.get("values", []), *series.get("histograms", [])]
 
 
-def _same_value(got: str, wanted: str) -> bool:
-    return got == wanted or math.isclose(float(got), float(wanted), rel_tol=RELATIVE_TOLERANCE)
+def _same_value(got: Any, wanted: Any) -> bool:
+    if got == wanted or type(got) is not type(wanted):
+        return bool(got == wanted)
+    if isinstance(got, dict):  # A native histogram.
+        return got.keys() == wanted.keys() and all(_same_value(got[key], wanted[key]) for key in got)
+    if isinstance(got, list):
+        return len(got) == len(wanted) and all(map(_same_value, got, wanted))
+    return math.isclose(float(got), float(wanted), rel_tol=RELATIVE_TOLERANCE)
 
 
 def _series_difference(got: Any, wanted: Any) -> str | None:

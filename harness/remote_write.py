@@ -50,10 +50,11 @@ def encode_series(labels: Labels, samples: Iterable[tuple[float, float]]) -> byt
     return encode_rows([encode_labels(labels)], [[round(time * 1000) for time in times]], [values])
 
 
-def encode_native_histogram(labels: Labels, seconds: float) -> bytes:
-    """A histogram of two observations in its zero bucket."""
-    histogram = b"\x08\x02" + b"\x30\x02" + b"\x78" + varint(round(seconds * 1000))
-    return field(1, encode_labels(labels) + field(4, histogram))
+def encode_native_histogram(labels: Labels, seconds: float, small: int = 2, large: int = 0) -> bytes:
+    """A histogram of `small` observations in its zero bucket and `large` between 1 and 2."""
+    histogram = b"\x08" + varint(small + large) + b"\x19" + struct.pack("<d", 1.5 * large) + b"\x30" + varint(small)
+    histogram += field(11, b"\x08\x02\x10\x01") + field(12, varint(2 * large))
+    return field(1, encode_labels(labels) + field(4, histogram + b"\x78" + varint(round(seconds * 1000))))
 
 
 def send(client: Client, request: bytes) -> None:

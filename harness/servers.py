@@ -146,11 +146,30 @@ class Prometheus(Server):
 class VictoriaMetrics(Server):
     ready_path = "/health"
 
+    def __init__(self, *flags: str) -> None:
+        super().__init__()
+        self.flags = flags
+
+    def write(self, *series: tuple[remote_write.Labels, Iterable[tuple[float, float]]]) -> None:
+        remote_write.send(self, b"".join(remote_write.encode_series(*one) for one in series))
+
+    def cache_resets(self) -> float:
+        return self.metric("vm_rollup_result_cache_resets_total")
+
+    def settle(self, resets_before: float = 0) -> None:
+        """After a write of old samples: waits until they can be queried, and the cache has been reset for them."""
+        deadline = time.monotonic() + 120
+        while self.get("/internal/force_flush") and self.cache_resets() <= resets_before:
+            if time.monotonic() > deadline:
+                raise RuntimeError("VictoriaMetrics did not reset its cache")
+            time.sleep(0.2)
+
     def command(self) -> Sequence[str | Path]:
         return [
             VICTORIA_METRICS,
             "-storageDataPath=data",
             f"-httpListenAddr={self.address}",
+            *self.flags,
         ]
 
 

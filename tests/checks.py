@@ -13,18 +13,23 @@ def assert_same(reply, reference, subject=""):
         pytest.fail(f"{subject}: {mismatch}")
 
 
-def served(precis, upstream, query, headers=STRICT, execution=("summary", "raw")):
+def served(precis, upstream, query, headers=STRICT, execution=("summary", "raw"), **parameters):
     """The answer equals the upstream's, and precis computed it."""
-    reply = precis.ask(query, headers)
-    assert_same(reply, upstream.ask(query, headers), query)
+    reply = precis.ask(query, headers, **parameters)
+    assert_same(reply, upstream.ask(query, headers, **parameters), query)
     assert reply.execution in execution, (query, reply.reason)
     assert reply.headers["X-Precis-Accuracy"] == "exact"
     return reply
 
 
-def reused(precis, upstream, query, headers=STRICT):
+def reused(precis, upstream, query, headers=STRICT, **parameters):
     """The answer equals the upstream's, and came from stored state."""
-    return served(precis, upstream, query, headers, execution=("summary",))
+    return served(precis, upstream, query, headers, execution=("summary",), **parameters)
+
+
+def delegated(precis, upstream, query, headers=None, **parameters):
+    """The answer equals the upstream's, which computed all its steps for precis to keep."""
+    return served(precis, upstream, query, headers, execution=("delegated",), **parameters)
 
 
 def forwarded(precis, upstream, query, because, headers=None, **parameters):

@@ -11,12 +11,18 @@ pytest.register_assert_rewrite("checks")
 
 def pytest_addoption(parser):
     parser.addoption("--newest-only", action="store_true", help="run against the newest Prometheus alone")
+    parser.addoption("--in-full", action="store_true", help="compare the whole corpus and many more random expressions")
 
 
 def pytest_generate_tests(metafunc):
     if "version" in metafunc.fixturenames:
         versions = [newest_prometheus()] if metafunc.config.getoption("--newest-only") else list(PROMETHEUS)
         metafunc.parametrize("version", versions, indirect=True, scope="session")
+
+
+@pytest.fixture
+def in_full(request):
+    return request.config.getoption("--in-full")
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """precis answers as each version of Prometheus does: cold, warm, on shifted grids and at fractional instants."""
 
-import json
 import random
 
 import pytest
@@ -9,7 +8,7 @@ from dataset import END, HOUR, MINUTE, START
 from expressions import random_expression
 
 from harness.client import GZIP, STRICT, Query
-from harness.servers import ROOT, Prometheus
+from harness.servers import Prometheus
 
 OVER_TIME = ["sum", "avg", "min", "max", "count", "last", "present", "stddev", "stdvar"]
 WINDOW_FUNCTIONS = ["rate", "increase", "delta", "irate", "idelta", "resets", "changes", "deriv"]
@@ -33,6 +32,7 @@ QUERIES = {
         "timestamp(sparse)",
         "timestamp(temperature offset 1m)",
         "timestamp(-up)",
+        f"timestamp(temperature @ {START + HOUR})",
         "no_such_metric",
     ],
     "short windows": [
@@ -102,6 +102,7 @@ QUERIES = {
         "clamp_min(odd, 0.5) + clamp_max(odd, 0.5)",
         'absent(up{instance="web-2:80",job=~"w.*"})',
         "absent(sum(sparse))",
+        'absent(up{job="a",job="b",instance="c"})',
         'label_replace(up, "host", "$2/${1}x$$ $name $9 $", "instance", "(?P<name>.*)-(.):.*")',
         'label_replace(sum by (job) (up), "job", "", "job", "db")',
         'label_join(up, "both", "+", "job", "nothing", "instance")',
@@ -114,6 +115,19 @@ QUERIES = {
         'histogram_quantile(0.5, latency_bucket{le!="+Inf"})',
         "histogram_quantile(0.5, rate(broken_bucket[5m]))",
         "histogram_quantile(0.8,\n (broken_bucket * 1))",
+    ],
+    "annotations": [
+        "quantile(1.5, temperature)",
+        "quantile_over_time(-0.25, sparse[3m])",
+        "histogram_quantile(NaN, latency_bucket)",
+        "histogram_quantile(0.5, up)",
+        'histogram_quantile(0.5, label_replace(up * 1, "le", "many", "", ""))',
+    ],
+    "ties that cannot show": [
+        "count(topk(2, up))",
+        "sum by (job) (bottomk by (job) (1, queue_length))",
+        "temperature * on (job) group_left (note) topk by (job) (1, build_info)",
+        "temperature and on (job) topk by (job) (2, up)",
     ],
     "subqueries": [
         "max_over_time(sum by (job) (rate(requests_total[2m]))[1h:1m])",
@@ -199,12 +213,15 @@ def test_syntax_of_some_versions_is_served_only_by_those(loaded, precis_for):
         "up * 1m + 1_000",
         "holt_winters(temperature[10m], 0.3, 0.6)",
         "day_of_year(timestamp(up))",
+        'label_replace(up, "a.b", "$1", "job", "(.*)")',
+        'count_values("a b", up)',
+        "histogram_count(up) or histogram_sum(up) or up",
     ]:
         query = Query(promql, END - HOUR, HOUR, 60)
         if loaded.ask(query).status == 200:
             served(precis, loaded, query)
         else:
-            assert forwarded(precis, loaded, query, because="").status == 400
+            assert forwarded(precis, loaded, query, because="").status in (400, 422)
 
 
 def test_features_behind_flags(start, newest_loaded, precis_for):
@@ -220,9 +237,12 @@ def test_features_behind_flags(start, newest_loaded, precis_for):
         "mad_over_time(m[5m])",
         "double_exponential_smoothing(m[5m], 0.3, 0.6)",
         "sum_over_time(m[2 * (1m + 30s)] offset (1m / 2))",
+        "sum_over_time(m[-(1m - 4m) / 7] offset -(2 ^ 5))",
+        "m offset 0 * 2 + (m offset -(1m)) / 2 + m offset (-1m / 3)",
     ]:
         served(precis, upstream, Query(promql, START + HOUR, HOUR, 30))
-    forwarded(precis, upstream, Query('sort_by_label(m, "a")', START + HOUR, HOUR, 30), "does not evaluate")
+    assert "offset" in precis.ask(Query("m offset (1m) + 2", START + HOUR), STRICT).reason
+    forwarded(precis, upstream, Query('sort_by_label(m, "a")', START + HOUR), "does not evaluate")
 
 
 @pytest.mark.parametrize(
@@ -247,14 +267,49 @@ def test_a_bad_query_gets_the_upstreams_own_error(loaded, precis_for, promql):
 def test_what_precis_cannot_be_sure_of_is_forwarded(loaded, precis_for):
     precis = precis_for(loaded)
     day = lambda promql: Query(promql, END - HOUR, 4 * HOUR, 60)  # noqa: E731
-    forwarded(precis, loaded, day("count(topk(2, up))"), "a tie in a ranking")
-    forwarded(precis, loaded, day("topk(scalar(count(up)), temperature)"), "varies by step")
+    forwarded(precis, loaded, day("topk(2, up)"), "a tie in a ranking")
+    forwarded(precis, loaded, day("up * on (job) group_left (version) topk by (job) (1, build_info)"), "a tie")
     forwarded(precis, loaded, day(f"predict_linear(temperature[10m] @ {END - HOUR}, 60)"), "varies by step")
     forwarded(precis, loaded, day("exp(up * 709.7) + log2(up + 1e-12)"), "last bits")
     forwarded(precis, loaded, day("(" * 300 + "up" + ")" * 300), "nests deeper")
     forwarded(precis, loaded, day("+".join(["sparse"] * 300)), "nests deeper")
-    refused = precis.ask(day("count(topk(2, up))"), STRICT)
+    refused = precis.ask(day("topk(2, up)"), STRICT)
     assert (refused.status, refused.json()["status"]) == (422, "error")
+
+
+def test_what_only_some_versions_mean_is_served_by_those(loaded, precis_for):
+    precis = precis_for(loaded)
+    for promql, versions, because in [
+        ("topk(scalar(count(up)) - 7, temperature)", ("2.34", "3"), "varies by step"),
+        ("quantile by (job) (time() % 600 / 600, temperature)", ("2.34", "3"), "varies by step"),
+        ("histogram_fraction(0.2, 3, rate(latency_bucket[5m]))", ("3",), ""),
+    ]:
+        query = Query(promql, END - HOUR, 4 * HOUR, 60)
+        if loaded.version in versions:
+            served(precis, loaded, query)
+            reused(precis, loaded, Query(promql, END - HOUR + 600, 4 * HOUR, 60))
+        else:
+            assert because in precis.ask(query, STRICT).json()["error"]
+
+
+def test_an_annotation_that_precis_cannot_word_is_the_upstreams(loaded, precis_for):
+    precis = precis_for(loaded)
+    served(precis, loaded, Query("histogram_quantile(0.5, broken_bucket)", END - HOUR))
+    for promql in ("histogram_quantile(0.5, broken_bucket)", "rate(page_faults[10m:1m])"):
+        served(precis, loaded, Query(promql, END - 2 * HOUR, 3 * HOUR, 60), {}, ("raw", "delegated"))
+        reused(precis, loaded, Query(promql, END - 110 * MINUTE, 3 * HOUR, 60), {})
+
+
+def test_limit(loaded, precis_for):
+    precis = precis_for(loaded)
+    for promql in ("build_info", "rate(page_faults[5m])", "quantile by (job) (2, up)"):
+        for limit in ("0", "1", "2", "3", "12", "100"):
+            reply = served(precis, loaded, Query(promql, END, 6 * HOUR, 600), STRICT | GZIP, limit=limit)
+            assert (len(reply.json()["data"]["result"]) == 1) == (limit == "1" and loaded.version == "3")
+    served(precis, loaded, Query("up", END - HOUR), limit="100")
+    if loaded.version == "3":
+        assert "limit" in precis.ask(Query("up", END - HOUR), STRICT, limit="2").reason
+    forwarded(precis, loaded, Query("up", END, HOUR, 60), "limit", limit="-1")
 
 
 def test_parameters_are_read_as_the_upstream_reads_them(loaded, precis_for):
@@ -282,11 +337,11 @@ def test_parameters_are_read_as_the_upstream_reads_them(loaded, precis_for):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_random_expressions(loaded, precis_for, seed):
+def test_random_expressions(loaded, precis_for, seed, in_full):
     precis = precis_for(loaded)
     chance = random.Random(seed)
     answered = total = 0
-    for _ in range(150):
+    for _ in range(1500 if in_full else 150):
         promql = random_expression(chance)
         end, step = END - chance.randrange(4 * HOUR), chance.choice([15, 60, 100, 600])
         for query in (
@@ -299,21 +354,5 @@ def test_random_expressions(loaded, precis_for, seed):
             answered += reply.status == 200
             if reply.status not in (400, 422):
                 assert_same(reply, direct, query)
+    print(f"Prometheus {loaded.version}: strict mode answered {answered} of {total}")
     assert answered > 0.8 * total
-
-
-def test_published_queries_are_all_understood(newest_loaded, precis_for):
-    files = sorted((ROOT.parent / "shared/corpus").glob("*.jsonl"))
-    if not files:
-        pytest.skip("../shared/corpus is absent")
-    precis = precis_for(newest_loaded)
-    queries = [json.loads(line)["query"] for file in files for line in file.read_text().splitlines()]
-    refused = []
-    for promql in queries:
-        query = Query(promql, END - HOUR, 10 * MINUTE, 60)
-        reply = precis.ask(query, STRICT)
-        if reply.status == 200:
-            assert_same(reply, newest_loaded.ask(query), promql)
-        else:
-            refused.append((promql, reply.reason))
-    assert len(refused) < len(queries) / 100, refused

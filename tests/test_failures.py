@@ -10,7 +10,7 @@ from dataset import END, HOUR, START, every, series
 from shim import take_varint
 
 from harness.client import STRICT, Query
-from harness.servers import VICTORIA_METRICS, Prometheus, VictoriaMetrics
+from harness.servers import Prometheus
 
 QUERY = Query("sum(rate(requests_total[5m]))", END, 5 * HOUR, 60)
 STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: application/x-streamed-protobuf\r\n"
@@ -44,7 +44,6 @@ FAULTS = {
     ),
     "no reply": lambda call: call.send_raw(b""),
     "an error status": lambda call: (500, {}, b"out of memory"),
-    "not a stream": lambda call: (200, {"Content-Type": "text/html"}, b""),
 }
 
 
@@ -100,16 +99,6 @@ def test_precis_may_start_before_its_upstream(newest, precis_for):
     assert precis.ask(Query("m", END, HOUR, 15)).status == 503
     newest.start()
     served(precis, newest, Query("m", END, HOUR, 15), headers={})
-
-
-@pytest.mark.parametrize("flags", [(), ("--allowed-lateness", "5m")])
-def test_victoria_metrics_is_not_recognised(start, precis_for, flags):
-    if not VICTORIA_METRICS.exists():
-        pytest.skip("VictoriaMetrics is not installed: it comes from Debian, by apt")
-    upstream = start(VictoriaMetrics())
-    reply = precis_for(upstream, *flags).ask(Query("vector(1)", END, HOUR, 60))
-    assert (reply.status, reply.execution) == (200, "forwarded")
-    assert "not recognised" in reply.reason
 
 
 def test_an_unknown_answer_to_a_probe_forwards_everything(newest_loaded, shim_for, precis_for):

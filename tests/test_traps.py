@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from checks import assert_same, eventually, forwarded, let_answers_go_stale, only_value, reused, served
+from checks import assert_same, delegated, eventually, forwarded, let_answers_go_stale, only_value, reused, served
 from dataset import HOUR, MINUTE, START, every, series
 
 from harness import remote_write
@@ -47,8 +47,11 @@ def test_m3_a_parameter_outside_the_key(prometheus, precis_for):
     precis = precis_for(prometheus)
     query = Query("m", NOW + 180, 180, 60)
     plain = served(precis, prometheus, query)
-    short = forwarded(precis, prometheus, query, "lookback_delta", lookback_delta="1m")
+    short = served(precis, prometheus, query, lookback_delta="1m")
     assert (short.json() == plain.json()) == (prometheus.version == "2.34")
+    assert reused(precis, prometheus, query, lookback_delta="60").body == short.body
+    assert reused(precis, prometheus, query, lookback_delta="0").body == plain.body
+    assert served(precis, prometheus, Query("m", NOW + 400), lookback_delta="10m")
 
 
 def test_m4_same_step_other_phase(prometheus, precis_for):
@@ -246,5 +249,5 @@ def test_m15_two_sample_types_in_one_group(start, version, precis_for):
     before = served(precis, prometheus, query).body
     remote_write.send(prometheus, remote_write.encode_native_histogram({"__name__": "m", "n": "native"}, NOW - 100))
     let_answers_go_stale()
-    assert forwarded(precis, prometheus, query, "native histograms").body != before
-    assert precis.ask(query, STRICT).status == 422
+    assert delegated(precis, prometheus, query).body != before
+    assert "native histograms" in precis.ask(query, STRICT).reason

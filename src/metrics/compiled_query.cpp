@@ -63,10 +63,11 @@ void choose_kept(const Expr& expr, Place place, std::vector<std::string>& keys) 
 
 }  // namespace
 
-CompiledQuery::CompiledQuery(std::string query, bool is_range, std::shared_ptr<const Profile> server)
+CompiledQuery::CompiledQuery(std::string query, bool is_range, std::shared_ptr<const Profile> server,
+                             std::optional<promql::Setting> setting)
     : text(std::move(query)),
       profile(std::move(server)),
-      expr(value_or_fail(promql::parse(text, profile->dialect))),
+      expr(value_or_fail(promql::parse(text, profile->dialect, setting))),
       canonical(promql::print(expr)),
       can_collide(promql::Engine::can_collide(expr)) {
   if (is_range && expr.type != promql::Type::Vector && expr.type != promql::Type::Scalar) {

@@ -5,14 +5,15 @@
 #include <vector>
 
 #include "metrics/profile.h"
-#include "promql/ast.h"
+#include "promql/parser.h"
 
 namespace precis::metrics {
 
 // What follows from a query's text and the upstream's dialect alone. It never changes or moves.
 struct CompiledQuery {
   // Fails on a query that precis does not evaluate.
-  CompiledQuery(std::string query, bool is_range, std::shared_ptr<const Profile> server);
+  CompiledQuery(std::string query, bool is_range, std::shared_ptr<const Profile> server,
+                std::optional<promql::Setting> setting = std::nullopt);
   CompiledQuery(const CompiledQuery&) = delete;
   CompiledQuery& operator=(const CompiledQuery&) = delete;
 

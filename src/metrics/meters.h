@@ -21,6 +21,11 @@ struct Meters {
   std::atomic<std::uint64_t> read_bytes = 0;
   std::atomic<std::uint64_t> rechecks = 0;
   std::atomic<std::uint64_t> background_runs = 0;
+  std::atomic<std::uint64_t> delegated_queries = 0;
+  std::atomic<std::uint64_t> audits = 0;
+  std::atomic<std::uint64_t> audit_changes = 0;
+  std::atomic<std::uint64_t> comparisons = 0;
+  std::atomic<std::uint64_t> mismatches = 0;
 
   std::size_t total_bytes() const {
     std::size_t total = 0;

@@ -1,11 +1,13 @@
 #include "metrics/profile.h"
 
-#include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <array>
+
+#include "metrics/query_reply.h"
+#include "promql/metricsql_subset.h"
 
 namespace precis::metrics {
 namespace {
@@ -35,8 +37,10 @@ constexpr auto kHarmlessFeatures = std::to_array<std::string_view>({
     "otlp-native-delta-ingestion",
     "otlp-write-receiver",
     "promql-at-modifier",
+    "promql-binop-fill-modifiers",
     "promql-duration-expr",
     "promql-experimental-functions",
+    "promql-extended-range-selectors",
     "promql-negative-offset",
     "promql-per-step-stats",
     "remote-write-receiver",
@@ -65,8 +69,6 @@ Millis out_of_order_window(YAML::Node tsdb) {
   return 0;
 }
 
-}  // namespace
-
 ServerConfig read_config(const Upstream& upstream, const Cancellation& cancellation) {
   const std::optional<std::string> text =
       text_at(upstream.get("/api/v1/status/config", cancellation).body.start, "/data/yaml");
@@ -90,18 +92,50 @@ ServerConfig read_config(const Upstream& upstream, const Cancellation& cancellat
   }
 }
 
-Profile learn_profile(const Upstream& upstream, const Cancellation& cancellation) {
+}  // namespace
+
+bool config_has_changed(const Upstream& upstream, const ServerConfig& config, const Cancellation& cancellation) {
+  return !config.exports && read_config(upstream, cancellation) != config;
+}
+
+Profile learn_any_server(const Upstream& upstream, const std::optional<VictoriaFlags>& flags,
+                         const Cancellation& cancellation) {
+  // Enough steps, off the minute, for any server that aligns ranges to do so. VictoriaMetrics drops a NaN.
+  const Time start = (floor_div(wall_time(), kMinute) * kMinute) - (2 * kHour) + (7 * kSecond);
+  const QueryRequest probe{.query = "vector(NaN)", .times = {start, start + kHour, kMinute}};
+  const bool is_victoria = parse_query_reply(upstream.query(probe, cancellation).body.start).series.empty();
+  if (!is_victoria) {
+    Result<Profile> prometheus = attempt([&] { return learn_prometheus(upstream, cancellation); });
+    if (prometheus || prometheus.error().code != ErrorCode::Unsupported) return value_or_fail(std::move(prometheus));
+  }
+
+  const http::Response response = upstream.query({.query = "vector(time())", .times = probe.times}, cancellation);
+  const QueryReply clock = parse_query_reply(response.body.start);
+  const Time first = clock.series.size() == 1 && !clock.series[0].points.empty() ? clock.series[0].points[0].time : 0;
+  if (first != start && first != floor_div(start, kMinute) * kMinute) unrecognised("it moves the steps of a range");
+  Profile profile{.cors_headers = cors_headers_of(response),
+                  .evaluator = is_victoria ? promql::Evaluator::VictoriaMetrics : promql::Evaluator::OtherPromQL,
+                  .aligns_ranges = first != start};
+  if (!is_victoria) return profile;
+  profile.dialect = promql::metricsql::dialect();
+  profile.config.exports = true;
+  profile.victoria = flags.value_or(VictoriaFlags{});
+  profile.append_window = profile.victoria->cache_offset;
+  return profile;
+}
+
+Profile learn_prometheus(const Upstream& upstream, const Cancellation& cancellation) {
   const auto ask = [&](const std::string& query, promql::ProbeKind kind) {
     return upstream.ask(query, kind, cancellation);
   };
-  Profile profile{.dialect = promql::probe_dialect(ask), .config = read_config(upstream, cancellation)};
+  Profile profile;  // GCC 15 frees the default dialect twice if a later initializer throws.
+  profile.config = read_config(upstream, cancellation);
   const http::Response reply = upstream.get("/api/v1/status/flags", cancellation);
-  for (const auto& [name, value] : reply.headers) {
-    if (absl::StartsWithIgnoreCase(name, "Access-Control-")) profile.cors_headers.add(name, value);
-  }
+  profile.cors_headers = cors_headers_of(reply);
   const std::string& flags = reply.body.start;
-  profile.dialect.lookback = duration_flag(flags, "query.lookback-delta");
   profile.append_window = duration_flag(flags, "storage.tsdb.min-block-duration") / 2;
+  profile.dialect = promql::probe_dialect(ask);
+  profile.dialect.lookback = duration_flag(flags, "query.lookback-delta");
   const std::string features = text_at(flags, "/data/enable-feature").value_or("");
   for (const std::string_view feature : absl::StrSplit(features, absl::ByAnyChar(", []"), absl::SkipEmpty())) {
     if (std::ranges::contains(kHarmlessFeatures, feature)) continue;

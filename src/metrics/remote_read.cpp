@@ -10,6 +10,7 @@
 #include <cstring>
 #include <ranges>
 
+#include "metrics/export_read.h"
 #include "metrics/protobuf.h"
 
 namespace precis::metrics {
@@ -186,34 +187,30 @@ class FrameReader {
 
 std::vector<ReadSeries> RemoteReader::read(std::span<const ReadQuery> queries, const ServerConfig& config,
                                            const Cancellation& cancellation) {
+  const Instant began = Clock::now();
+  ++meters_.reads;
+  exports_ = config.exports;
+  std::vector<ReadSeries> series = config.exports ? read_export(upstream_, queries, bytes_limit_, meters_, cancellation)
+                                                  : stream(queries, config, cancellation);
+  admitted_at_ = std::max(admitted_at_.load(), began);
+  return series;
+}
+
+std::vector<ReadSeries> RemoteReader::stream(std::span<const ReadQuery> queries, const ServerConfig& config,
+                                             const Cancellation& cancellation) {
   std::vector<Part> parts;
   for (std::size_t query = 0; query < queries.size(); ++query) {
     parts.append_range(split_by_external_labels(query, queries[query].matchers, config));
   }
-  const Instant began = Clock::now();
-  ++meters_.reads;
   http::Response response = upstream_.send(encode_request(queries, parts), cancellation);
   Upstream::require_success(response, kPath);
   if (!response.headers.get("Content-Type").starts_with("application/x-streamed-protobuf")) {
     fail(ErrorCode::Unsupported, "the upstream does not stream its remote read");
   }
-  if (response.headers.get("Content-Length").empty() && response.headers.get("Transfer-Encoding").empty()) {
-    fail(ErrorCode::Corrupt, "a remote read that ends with its connection cannot show that it is whole");
-  }
-
   FrameReader frames(parts);
-  frames.add(response.body.start);
-  std::size_t bytes = response.body.start.size();
-  for (std::string_view piece; response.body.rest && !(piece = response.body.rest()).empty();) {
-    bytes += piece.size();
-    if (bytes > bytes_limit_) fail(ErrorCode::TooLarge, "the raw samples do not fit in the memory limit");
-    cancellation.check();
-    frames.add(piece);
-  }
-  meters_.read_bytes += bytes;
-  std::vector<ReadSeries> series = std::move(frames).finish();
-  admitted_at_ = std::max(admitted_at_.load(), began);
-  return series;
+  meters_.read_bytes +=
+      Upstream::read_samples(response, bytes_limit_, cancellation, [&](std::string_view piece) { frames.add(piece); });
+  return std::move(frames).finish();
 }
 
 Instant RemoteReader::confirm_access(Instant not_before, Time near, const Cancellation& cancellation) {
@@ -221,7 +218,7 @@ Instant RemoteReader::confirm_access(Instant not_before, Time near, const Cancel
   const auto turn = cancellation.lock(confirming_);
   if (admitted_at_.load() >= not_before) return admitted_at_;
   const ReadQuery nothing{{{.name = std::string(promql::kMetricName), .value = "precis_access_check"}}, {near, near}};
-  read({&nothing, 1}, {}, cancellation);
+  read({&nothing, 1}, {.exports = exports_}, cancellation);
   return admitted_at_;
 }
 

@@ -21,7 +21,7 @@ struct ReadSeries {
   std::vector<XorChunk> chunks{};
 };
 
-// Fetches raw samples by Prometheus's streamed remote read.
+// Fetches raw samples by Prometheus's streamed remote read, or by VictoriaMetrics's export.
 class RemoteReader {
  public:
   RemoteReader(const Upstream& upstream, std::size_t bytes_limit, Meters& meters)
@@ -38,10 +38,14 @@ class RemoteReader {
   const Upstream& upstream() const { return upstream_; }
 
  private:
+  std::vector<ReadSeries> stream(std::span<const ReadQuery> queries, const ServerConfig& config,
+                                 const Cancellation& cancellation);
+
   const Upstream& upstream_;
   std::size_t bytes_limit_;
   Meters& meters_;
   std::timed_mutex confirming_;
+  std::atomic<bool> exports_ = false;  // As of the last read.
   std::atomic<Instant> admitted_at_ = Instant::min();
 };
 

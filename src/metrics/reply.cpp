@@ -55,6 +55,12 @@ void wrap_points(const promql::Labels& labels, std::string& points) {
   if (!points.empty()) points.replace(0, 1, series_head(labels) + R"(,"values":[)").append("]}");
 }
 
+// The arguments of each operator, in the order in which the upstream finishes the operators.
+void list_as_finished(const promql::Expr& expr, std::vector<const promql::Expr*>& order) {
+  for (const promql::Expr& argument : expr.args) list_as_finished(argument, order);
+  for (const promql::Expr& argument : expr.args) order.push_back(&argument);
+}
+
 }  // namespace
 
 std::string json_string(std::string_view text) { return boost::json::serialize(boost::json::string_view(text)); }
@@ -76,6 +82,33 @@ void append_point(std::string& out, Time time, double value) {
   char* end = format_time(time, std::ranges::copy(std::string_view(",["), point.data()).out);
   end = promql::format_sample(value, std::ranges::copy(std::string_view(",\""), end).out);
   out.append(point.data(), std::ranges::copy(std::string_view("\"]"), end).out);
+}
+
+void append_point(std::string& out, Time time, std::string_view json) {
+  std::array<char, 32> digits{};
+  out.append(",[").append(digits.data(), format_time(time, digits.data())).append(",").append(json).append("]");
+}
+
+std::string time_text(Time time) {
+  std::array<char, 32> digits{};
+  return {digits.data(), format_time(time, digits.data())};
+}
+
+// None of these marks can stand inside a JSON string, where its quotes would be escaped.
+std::string limit_series(std::string reply, std::size_t limit, std::string_view warning) {
+  std::size_t cut = 0;
+  for (std::size_t kept = 0; kept < limit && cut != std::string::npos; ++kept)
+    cut = reply.find(R"(]},{"metric":{)", cut + 1);
+  if (cut == std::string::npos) return reply;
+  if (!reply.contains(R"("resultType":"matrix")")) promql::undecided("a vector that is cut to a limit");
+  // A label's value can hold any brackets, but nothing after the last series' points is a label.
+  const std::size_t last_points = std::max(reply.rfind(R"(,"values":[)") + 1, reply.rfind(R"(,"histograms":[)") + 1);
+  reply.erase(cut, reply.find("]]}]}", last_points) + 1 - cut);
+  constexpr std::string_view kWarnings = R"(]},"warnings":[)";
+  if (const std::size_t list = reply.find(kWarnings, cut); list != std::string::npos) {
+    return reply.insert(list + kWarnings.size(), json_string(warning) + ",");
+  }
+  return reply.insert(reply.size() - 1, R"(,"warnings":[)" + json_string(warning) + "]");
 }
 
 void require_close_enough(promql::Value value) {
@@ -123,27 +156,28 @@ void write_vector(http::BodyWriter& body, const promql::Matrix& vector, Time tim
 }
 
 void write_text(http::BodyWriter& body, Time time, std::string_view text) {
-  std::array<char, 32> digits{};
-  body.append(
-      fmt::format("[{},{}]", std::string_view(digits.data(), format_time(time, digits.data())), json_string(text)));
+  body.append(fmt::format("[{},{}]", time_text(time), json_string(text)));
 }
 
 void close_reply(http::BodyWriter& body, const std::vector<promql::Note>& notes, const promql::Expr& expr,
                  std::string_view query, std::string_view own_warning) {
   using Kind = promql::NoteStyle::Kind;
   body.append("}");
+  std::vector<const promql::Expr*> order;
+  if (!notes.empty()) list_as_finished(expr, order);
   for (const auto& [kind, key] : {std::pair(Kind::Warning, "warnings"), std::pair(Kind::Info, "infos")}) {
     // Of the places that raise one text, the upstream names the one that it evaluates last.
-    std::map<std::string_view, std::size_t> last_node;
+    std::map<std::string_view, std::size_t> last_turn;
     for (const promql::Note& note : notes) {
       if (note.kind != kind || std::ranges::none_of(note.steps, std::identity())) continue;
-      last_node[note.text] = std::max(last_node[note.text], note.node);
+      if (note.text.empty()) fail(ErrorCode::Unsupported, "the upstream adds an annotation that precis cannot word");
+      const auto turn = static_cast<std::size_t>(std::ranges::find(order, note.node, &promql::Expr::id) - order.begin());
+      last_turn[note.text] = std::max(last_turn[note.text], turn);
     }
-    if (last_node.size() > kNotesShown) fail(ErrorCode::Unsupported, "the upstream would cut its list of annotations");
+    if (last_turn.size() > kNotesShown) fail(ErrorCode::Unsupported, "the upstream would cut its list of annotations");
     std::vector<std::string> texts;
-    for (const auto& [text, node] : last_node) {
-      const promql::Expr* place = expr.find([&](const promql::Expr& candidate) { return candidate.id == node; });
-      texts.push_back(json_string(fmt::format("{} ({})", text, promql::locate(query, place->position))));
+    for (const auto& [text, turn] : last_turn) {
+      texts.push_back(json_string(fmt::format("{} ({})", text, promql::locate(query, order.at(turn)->position))));
     }
     if (kind == Kind::Warning && !own_warning.empty()) texts.push_back(json_string(own_warning));
     if (!texts.empty()) body.append(fmt::format(R"(,"{}":[{}])", key, fmt::join(texts, ",")));

@@ -64,4 +64,12 @@ Millis Rhythm::advance_after(Millis elapsed) const {
   return std::max({usual, follows_clock ? elapsed : 0, Millis{0}});
 }
 
+// The read must end before the request and begin within the staleness before it. The time to spare is split between a
+// request that is early and one that is late.
+ReadAhead read_ahead(Instant due, Clock::duration run_time, Clock::duration staleness) {
+  const Clock::duration spare =
+      std::clamp<Clock::duration>((staleness - run_time) / 2, staleness / 8, std::chrono::seconds(2) + (staleness / 8));
+  return {due - std::min(run_time + spare, staleness - spare), due - staleness + (spare / 2)};
+}
+
 }  // namespace precis::metrics

@@ -34,4 +34,11 @@ class Rhythm {
   std::deque<Arrival> arrivals_;
 };
 
+// When to begin the read for a request that is due, and how old a read may be that takes its place.
+struct ReadAhead {
+  Instant start;
+  Instant not_before;
+};
+ReadAhead read_ahead(Instant due, Clock::duration run_time, Clock::duration staleness);
+
 }  // namespace precis::metrics

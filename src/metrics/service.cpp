@@ -1,6 +1,11 @@
 #include "metrics/service.h"
 
+#include "metrics/backoff.h"
+#include "metrics/delegator.h"
 #include "metrics/prefetcher.h"
+#include "metrics/reply.h"
+#include "metrics/spot_check.h"
+#include "metrics/victoria.h"
 #include "promql/claim.h"
 
 namespace precis::metrics {
@@ -9,26 +14,33 @@ namespace {
 using State = TrackedQuery::State;
 
 constexpr auto kExactAfterBrokenBound = std::chrono::minutes(10);
+constexpr std::string_view kCheaperUpstream = "the upstream answers this for less than reading its samples costs";
 
-// One failure may be chance, and costs little. From the third in a row, the query pauses for twice as long each time.
-void note_failure(State& state, const Error& error) {
-  constexpr int kFailuresForgiven = 2;
-  constexpr int kDoublings = 8;
-  if (error.code == ErrorCode::Cancelled) return;
-  state.failure = error;
-  // Finding out that the samples do not fit takes a long read, so that is not tried again soon.
-  state.failures += error.code == ErrorCode::TooLarge ? kDoublings : 1;
-  // An upstream that is away makes forwarding fail too, and should be served again as soon as it is back.
-  if (state.failures <= kFailuresForgiven || error.code == ErrorCode::Unavailable) return;
-  state.paused_until =
-      Clock::now() + std::chrono::seconds(1 << std::min(state.failures - kFailuresForgiven, kDoublings));
+[[noreturn]] void not_followed(std::string_view parameter) {
+  fail(ErrorCode::Unsupported,
+       "precis does not follow the parameter '" + std::string(parameter) + "' for this upstream");
+}
+
+// The request as the engine must take it to answer as this upstream does. Fails if it cannot.
+QueryRequest for_engine(QueryRequest request, const Profile& profile) {
+  if (!request.passed.empty()) not_followed(request.passed.front().first);
+  if (profile.evaluator == promql::Evaluator::OtherPromQL) {
+    fail(ErrorCode::Unsupported, "the upstream is not a Prometheus that precis knows, so only it can evaluate a query");
+  }
+  if (!profile.dialect.takes_lookback_delta) request.lookback = 0;
+  if (profile.victoria) request.times = victoria_evaluation(request, profile);
+  return request;
 }
 
 }  // namespace
 
 Service::Service(const http::Client& upstream, const Settings& settings, planner::Workload workload)
     : runner_(std::make_unique<Runner>(upstream, settings, std::move(workload))),
-      prefetcher_(std::make_unique<Prefetcher>(*runner_)) {
+      prefetcher_(std::make_unique<Prefetcher>(*runner_)),
+      delegator_(std::make_unique<Delegator>(runner_->store, runner_->settings, runner_->meters)),
+      spot_check_(std::make_unique<SpotCheck>(upstream, runner_->meters, [this](const auto&... arguments) {
+        return value_or_fail(answer(arguments...));
+      })) {
   promql::Claim::set_limit(settings.memory_limit);
 }
 
@@ -38,20 +50,71 @@ Result<Answer> Service::answer(const http::Headers& identity, const QueryRequest
                                const Cancellation& cancellation) {
   const Instant arrived = Clock::now();
   const std::shared_ptr<Tenant> tenant = runner_->store.tenant(identity);
-  Result<Answer> answer =
-      attempt([&] { return serve(tenant, request, arrived, cancellation); }).and_then(std::identity());
+  Result<Answer> answer = attempt([&] { return choose(tenant, request, arrived, cancellation); });
   tenant->note_reply();
   runner_->store.enforce_limit();
+  if (answer) spot_check_->consider(identity, request, *answer);
   return answer;
+}
+
+Instant Service::not_before(const QueryRequest& request, Instant arrived) const {
+  return arrived - clock_span(request.is_alert || request.is_check ? 0 : runner_->settings.max_staleness);
+}
+
+Answer Service::choose(const std::shared_ptr<Tenant>& tenant, const QueryRequest& request, Instant arrived,
+                       const Cancellation& cancellation) {
+  spot_check_->require_trusted(request.query);
+  if (!tenant->has_asked.exchange(true) && !request.strict && !runner_->store.may_welcome_identity()) {
+    fail(ErrorCode::Unsupported, "too many new identities: does a header differ in every request?");
+  }
+  const std::shared_ptr<const Sighting> sighting = tenant->watch.look(Instant::min(), cancellation);
+  if (request.limit == 0) return evaluate_or_delegate(tenant, request, *sighting, arrived, cancellation);
+
+  const Profile& profile = *sighting->profile;
+  if (profile.evaluator != promql::Evaluator::Prometheus) not_followed("limit");
+  QueryRequest unlimited = request;
+  unlimited.limit = 0;
+  unlimited.encoding = http::Encoding::Identity;
+  Answer answer = evaluate_or_delegate(tenant, unlimited, *sighting, arrived, cancellation);
+  const std::string& warning = profile.dialect.limit_warning;
+  http::BodyWriter body(request.encoding);
+  body.append(warning.empty() ? std::move(answer.body) : limit_series(std::move(answer.body), request.limit, warning));
+  answer.body = std::move(body).finish();
+  return answer;
+}
+
+Answer Service::evaluate_or_delegate(const std::shared_ptr<Tenant>& tenant, const QueryRequest& request,
+                                     const Sighting& sighting, Instant arrived, const Cancellation& cancellation) {
+  const Profile& profile = *sighting.profile;
+  // A Prometheus ignores these parameters, but whatever stands in front of it may not.
+  const bool is_puzzling = !request.passed.empty() && sighting.is_watched && !profile.victoria;
+  const bool may_delegate = request.times.is_range() && !request.strict && !is_puzzling;
+  const auto delegate = [&] { return delegator_->answer(tenant, request, not_before(request, arrived), cancellation); };
+  // VictoriaMetrics computes a range sooner than it exports the samples, unless a sketch may stand in for them.
+  const bool prefers_upstream =
+      profile.evaluator == promql::Evaluator::OtherPromQL || (profile.victoria && !request.accuracy);
+  if (may_delegate && prefers_upstream) return delegate();
+
+  Result<Answer> own = attempt([&] {
+                         return serve(tenant, for_engine(request, profile), arrived, cancellation);
+                       }).and_then(std::identity());
+  // A look on the way has shown another server than the one that the request was read for.
+  if (tenant->watch.look(Instant::min(), cancellation)->profile != sighting.profile) {
+    return choose(tenant, request, arrived, cancellation);
+  }
+  if (own || !may_delegate || own.error().code != ErrorCode::Unsupported ||
+      (own.error().message == kCheaperUpstream && !profile.victoria)) {
+    return value_or_fail(std::move(own));
+  }
+  Result<Answer> delegated = attempt(delegate);
+  if (delegated) return *std::move(delegated);
+  const auto& [code, cause] = delegated.error();
+  fail(code, cause == own.error().message ? cause : own.error().message + "; " + cause);
 }
 
 Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const QueryRequest& request, Instant arrived,
                               const Cancellation& cancellation) {
-  const Instant not_before = arrived - clock_span(request.is_alert ? 0 : runner_->settings.max_staleness);
-  if (!tenant->has_asked.exchange(true) && !request.strict && !runner_->store.may_welcome_identity()) {
-    return std::unexpected(
-        Error{ErrorCode::Unsupported, "too many new identities: does a header differ in every request?"});
-  }
+  const Instant not_before = this->not_before(request, arrived);
   const std::shared_ptr<TrackedQuery> query = runner_->track(*tenant, request, cancellation);
   // An alert is approximate only if its own text asks for that.
   const bool follows_workload = query->declared != nullptr && !request.is_alert;
@@ -61,6 +124,7 @@ Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const Query
   tenant->note_arrival(query);
   const Result<bool> is_new_arrival = query->with_state([&](State& state) -> Result<bool> {
     if (!request.strict && arrived < state.paused_until) return std::unexpected(state.failure);
+    if (request.is_check) return false;
     state.times = request.times;
     if (arrived < state.exact_until) accuracy = summary::AccuracyTarget::exact();
     state.accuracy = accuracy;
@@ -70,16 +134,15 @@ Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const Query
   if (!is_new_arrival) return std::unexpected(is_new_arrival.error());
 
   Route route = runner_->route(*tenant, *query, request.times, accuracy, not_before);
-  if (!request.strict && !route.beats_forwarding) {
-    return std::unexpected(
-        Error{ErrorCode::Unsupported, "the upstream answers this for less than reading its samples costs"});
+  if (!request.strict && !request.is_check && !route.beats_forwarding) {
+    return std::unexpected(Error{ErrorCode::Unsupported, std::string(kCheaperUpstream)});
   }
   if (route.needs_read() && !request.is_alert) prefetcher_->wake_companions(tenant, query, not_before);
 
   const auto refreshed = attempt([&] { return runner_->refresh(*tenant, *query, route, not_before, cancellation); });
-  // The look has shown another dialect than the one that the query was compiled for.
-  if (refreshed && refreshed->sighting->profile != query->compiled->profile)
-    return serve(tenant, request, arrived, cancellation);
+  if (refreshed && refreshed->sighting->profile != query->compiled->profile) {
+    return std::unexpected(Error{ErrorCode::Unavailable, "the upstream has changed"});
+  }
   Result<Answer> answer = refreshed.and_then([&](const Runner::Refreshed& data) {
     return attempt([&] {
       return runner_->evaluation(*tenant, *query, route, *data.sighting, cancellation).answer(request.encoding);

@@ -12,9 +12,12 @@
 
 namespace precis::metrics {
 
+class Delegator;
 class Runner;
+class SpotCheck;
 class Prefetcher;
 class Tenant;
+struct Sighting;
 
 // Answers PromQL from state that it keeps true of one upstream. Safe to call from many threads.
 // An identity is the request headers that could make the upstream answer differently.
@@ -34,11 +37,18 @@ class Service {
   const Meters& meters() const;
 
  private:
+  Answer choose(const std::shared_ptr<Tenant>& tenant, const QueryRequest& request, Instant arrived,
+                const Cancellation& cancellation);
+  Answer evaluate_or_delegate(const std::shared_ptr<Tenant>& tenant, const QueryRequest& request,
+                              const Sighting& sighting, Instant arrived, const Cancellation& cancellation);
+  Instant not_before(const QueryRequest& request, Instant arrived) const;
   Result<Answer> serve(const std::shared_ptr<Tenant>& tenant, const QueryRequest& request, Instant arrived,
                        const Cancellation& cancellation);
 
   std::unique_ptr<Runner> runner_;
   std::unique_ptr<Prefetcher> prefetcher_;
+  std::unique_ptr<Delegator> delegator_;
+  std::unique_ptr<SpotCheck> spot_check_;
 };
 
 }  // namespace precis::metrics

@@ -67,6 +67,7 @@ std::optional<std::vector<Fetched>> TailReader::read(const promql::Matchers& mat
                                                      const SeriesTable& table, planner::Volume volume,
                                                      RemoteReader& reader, const ServerConfig& config,
                                                      const Cancellation& cancellation) {
+  if (config.exports) return std::nullopt;  // There a series may also grow before its last sample.
   const auto last_time = [&](Slot slot) { return table[slot].data.last_time(); };
   std::vector<Time> last_times;
   for (const Slot slot : table.order()) {

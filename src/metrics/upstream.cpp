@@ -1,12 +1,10 @@
 #include "metrics/upstream.h"
 
-#include <absl/strings/numbers.h>
+#include <absl/strings/match.h>
 #include <fmt/format.h>
-#include <boost/json/monotonic_resource.hpp>
-#include <boost/json/parse.hpp>
-#include <boost/json/value.hpp>
 
-#include <algorithm>
+#include "metrics/json_reply.h"
+#include "metrics/query_reply.h"
 
 namespace precis::metrics {
 namespace {
@@ -14,42 +12,6 @@ namespace {
 namespace json = boost::json;
 
 constexpr std::size_t kReplyBytesLimit = 256 << 20;
-
-// Fails if the reply is not JSON of the shape that `read` expects.
-template <class Read>
-auto read_json(const std::string& reply, Read read) {
-  try {
-    json::monotonic_resource memory;
-    return read(json::parse(reply, &memory));
-  } catch (const boost::system::system_error&) {
-    fail(ErrorCode::Unsupported, "the upstream is not recognised: a reply is not Prometheus's JSON");
-  }
-}
-
-promql::Labels labels_of(const json::value& object) {
-  std::vector<std::pair<std::string_view, std::string_view>> pairs;
-  for (const auto& [name, value] : object.as_object()) pairs.emplace_back(name, value.as_string());
-  std::ranges::sort(pairs);
-  promql::Labels labels;
-  for (const auto& [name, value] : pairs) {
-    if (!promql::is_supported_label(name, value))
-      fail(ErrorCode::Unsupported, "a series has a reserved or binary label");
-    labels.append(name, value);
-  }
-  return labels;
-}
-
-std::vector<std::string> texts_of(const json::value& reply, std::string_view key) {
-  std::vector<std::string> texts;
-  if (const json::value* list = reply.as_object().if_contains(key)) {
-    for (const json::value& text : list->as_array()) texts.emplace_back(text.as_string());
-  }
-  return texts;
-}
-
-http::Request form_request(const std::string& path, const http::Form& form) {
-  return {"POST", path, {{"Content-Type", "application/x-www-form-urlencoded"}}, {http::encode_form(form)}};
-}
 
 http::Response whole(http::Response response, std::string_view path) {
   Upstream::require_success(response, path);
@@ -59,6 +21,18 @@ http::Response whole(http::Response response, std::string_view path) {
 }
 
 }  // namespace
+
+http::Request form_request(const std::string& path, const http::Form& form) {
+  return {"POST", path, {{"Content-Type", "application/x-www-form-urlencoded"}}, {http::encode_form(form)}};
+}
+
+http::Headers cors_headers_of(const http::Response& response) {
+  http::Headers found;
+  for (const auto& [name, value] : response.headers) {
+    if (absl::StartsWithIgnoreCase(name, "Access-Control-")) found.add(name, value);
+  }
+  return found;
+}
 
 http::Response Upstream::send(http::Request request, const Cancellation& cancellation) const {
   for (const auto& [name, value] : identity_) request.headers.add(name, value);
@@ -71,6 +45,34 @@ void Upstream::require_success(http::Response& response, std::string_view path) 
   fail(response.status >= 500 ? ErrorCode::Unavailable : ErrorCode::Unsupported,
        response.status == 200 ? fmt::format("the upstream forbids keeping its reply to {}", path)
                               : fmt::format("the upstream answered {} with status {}", path, response.status));
+}
+
+std::size_t Upstream::read_samples(http::Response& response, std::size_t bytes_limit, const Cancellation& cancellation,
+                                   absl::FunctionRef<void(std::string_view)> take) {
+  if (response.headers.get("Content-Length").empty() && response.headers.get("Transfer-Encoding").empty()) {
+    fail(ErrorCode::Corrupt, "a read that ends with its connection cannot show that it is whole");
+  }
+  take(response.body.start);
+  std::size_t bytes = response.body.start.size();
+  for (std::string_view piece; response.body.rest && !(piece = response.body.rest()).empty();) {
+    bytes += piece.size();
+    if (bytes > bytes_limit) fail(ErrorCode::TooLarge, "the raw samples do not fit in the memory limit");
+    cancellation.check();
+    take(piece);
+  }
+  return bytes;
+}
+
+http::Response Upstream::query(const QueryRequest& request, const Cancellation& cancellation) const {
+  const Instant began = Clock::now();
+  http::Response response = whole(send(form_request(request.path(), request.form()), cancellation), request.path());
+  admitted_at_ = std::max(admitted_at_.load(), began);
+  return response;
+}
+
+void Upstream::confirm_query_access(Instant not_before, const Cancellation& cancellation) const {
+  if (admitted_at_.load() < not_before)
+    query({.query = "vector(1)", .times = {wall_time(), wall_time()}}, cancellation);
 }
 
 http::Response Upstream::get(const std::string& path, const Cancellation& cancellation) const {
@@ -86,25 +88,23 @@ std::string Upstream::post(const std::string& path, const http::Form& form, cons
 std::optional<promql::ProbeReply> Upstream::ask(const std::string& query, promql::ProbeKind kind,
                                                 const Cancellation& cancellation) const {
   const std::string time = std::to_string(promql::kProbeTime / kSecond);
-  const bool instant = kind == promql::ProbeKind::AtProbeTime;
+  const bool instant = kind != promql::ProbeKind::RangeFromProbeTime;
   const std::string path = instant ? "/api/v1/query" : "/api/v1/query_range";
-  const http::Form form = instant ? http::Form{{"query", query}, {"time", time}}
-                                  : http::Form{{"query", query}, {"start", time}, {"end", time + "1"}, {"step", time}};
+  http::Form form = instant ? http::Form{{"query", query}, {"time", time}}
+                            : http::Form{{"query", query}, {"start", time}, {"end", time + "1"}, {"step", time}};
+  if (kind == promql::ProbeKind::WithLimitOfOne) form.emplace_back("limit", "1");
+  if (kind == promql::ProbeKind::WithBadLookback) form.emplace_back("lookback_delta", "?");
   http::Response response = send(form_request(path, form), cancellation);
   if (response.status == 400 || response.status == 422) {
     response.body.gather(kReplyBytesLimit);
     return std::nullopt;
   }
-  return read_json(whole(std::move(response), path).body.start, [&](const json::value& reply) {
-    promql::ProbeReply found{.warnings = texts_of(reply, "warnings"), .infos = texts_of(reply, "infos")};
-    for (const json::value& series : reply.at_pointer("/data/result").as_array()) {
-      double value = 0;
-      if (absl::SimpleAtod(series.at_pointer(instant ? "/value/1" : "/values/0/1").as_string().c_str(), &value)) {
-        found.series.emplace_back(labels_of(series.at("metric")), value);
-      }
-    }
-    return found;
-  });
+  QueryReply reply = parse_query_reply(whole(std::move(response), path).body.start);
+  promql::ProbeReply found{.warnings = std::move(reply.warnings), .infos = std::move(reply.infos)};
+  for (const QueryReply::Series& series : reply.series) {
+    if (!series.points.empty()) found.series.emplace_back(series.labels, series.points.front().number());
+  }
+  return found;
 }
 
 std::optional<std::string> text_at(const std::string& reply, const char* pointer) {
@@ -120,7 +120,7 @@ std::vector<promql::Labels> parse_series(const std::string& reply) {
     if (!texts_of(document, "warnings").empty())
       fail(ErrorCode::Unavailable, "the upstream's list of series is partial");
     std::vector<promql::Labels> series;
-    for (const json::value& labels : document.at("data").as_array()) series.push_back(labels_of(labels));
+    for (const json::value& labels : document.at("data").as_array()) series.push_back(stored_labels_of(labels));
     return series;
   });
 }

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <array>
 
+#include "metrics/victoria.h"
+
 namespace precis::metrics {
 namespace {
 
@@ -103,18 +105,19 @@ std::shared_ptr<const Sighting> Watch::look(Instant not_before, const Cancellati
 std::optional<Signals> Watch::read_signals(const Cancellation& cancellation) {
   const Result<std::string> page = attempt([&] { return upstream_.get("/metrics", cancellation).body.start; });
   if (!page && page.error().code != ErrorCode::Unsupported) throw Failure(page.error());
-  const std::optional<Signals> signals = page ? parse_signals(*page) : std::nullopt;
+  const VictoriaPage victoria = page ? parse_victoria_page(*page) : VictoriaPage{};
+  victoria_flags_ = victoria.flags;
+  const std::optional<Signals> signals = page && !victoria.flags ? parse_signals(*page) : victoria.signals;
   // A start time that comes back belongs to one of several servers behind one address.
   const bool several = signals && former_start_times_.contains(signals->start_time);
   if (signals && signals_ && signals->start_time != signals_->start_time)
     former_start_times_.insert(signals_->start_time);
   if (signals && !several) return signals;
   if (settings_.allowed_lateness) return std::nullopt;
-  fail(ErrorCode::Unsupported,
-       std::string(several ? "several servers answer at the upstream's address"
-                           : (page ? "the upstream is not recognised: its /metrics are not Prometheus's"
-                                   : page.error().message)) +
-           ", so precis cannot see when old data changes; see --allowed-lateness");
+  std::string cause = page ? "the upstream is not recognised: its /metrics are not Prometheus's" : page.error().message;
+  if (victoria.flags) cause = "this VictoriaMetrics does not reset its cache after a late write";
+  if (several) cause = "several servers answer at the upstream's address";
+  fail(ErrorCode::Unsupported, cause + ", so precis cannot see when old data changes; see --allowed-lateness");
 }
 
 Sighting Watch::look_again(const Cancellation& cancellation) {
@@ -128,7 +131,8 @@ Sighting Watch::look_again(const Cancellation& cancellation) {
                  : !signals && next.began < profiled_at_ + kProfileLifeWithoutSignals;
   bool changed = comparable ? history_may_differ(*signals_, *signals) : signals.has_value() != signals_.has_value();
   if (!next.profile || !same_profile) {
-    Profile profile = learn_profile(upstream_, cancellation);
+    Profile profile = signals && !victoria_flags_ ? learn_prometheus(upstream_, cancellation)
+                                                  : learn_any_server(upstream_, victoria_flags_, cancellation);
     if (!next.profile || profile != *next.profile) {
       next.profile = std::make_shared<const Profile>(std::move(profile));
       ++next.profile_epoch;
@@ -145,6 +149,7 @@ Sighting Watch::look_again(const Cancellation& cancellation) {
                                                   : next.newest - next.profile->append_window - kCommitMargin;
   const bool settled = signals && signals->open_appends == 0 && signals->appended > 0;
   next.settled_appends = settled ? std::optional(signals->appended) : std::nullopt;
+  next.is_watched = signals.has_value();
   signals_ = signals;
   return next;
 }

@@ -44,6 +44,7 @@ struct Sighting {
   std::uint64_t out_of_order_epoch = 0;
   // The number of samples ever appended, if no append was under way. While it stands still, nothing is new.
   std::optional<double> settled_appends{};
+  bool is_watched = false;  // The upstream shows when old data changes. Otherwise there is only the user's word.
 };
 
 // Follows one identity's upstream for restarts, reloads, deletes, backfills, retention and out-of-order writes.
@@ -66,6 +67,7 @@ class Watch {
 
   std::timed_mutex looking_;
   std::optional<Signals> signals_;
+  std::optional<VictoriaFlags> victoria_flags_;  // Of the last look, even if it gave no signals.
   std::set<double> former_start_times_;
   Instant profiled_at_;
 

@@ -17,6 +17,12 @@ constexpr std::array<unsigned, 5> kTimeWidths{0, 14, 17, 20, 64};
 
 [[noreturn]] void corrupt() { fail(ErrorCode::Corrupt, "a chunk of samples is corrupt"); }
 
+// Time moves forward, and not so far that it could wrap around.
+std::uint64_t checked_gap(std::uint64_t gap) {
+  if (gap - 1 > 2 * kLatest) corrupt();
+  return gap;
+}
+
 class BitReader {
  public:
   BitReader(const char* data, std::size_t position) : data_(data), position_(position) {}
@@ -158,7 +164,7 @@ void XorChunk::decode(Interval span, std::vector<Sample>& out) const {
   if (head.size() < 8 || static_cast<Time>(time) != times_.from) corrupt();
   std::uint64_t value = BitReader(data_.get(), (size_ - head.size()) * 8).read(64);
   head.remove_prefix(8);
-  std::uint64_t gap = count_ > 1 ? take_varint(head) : 0;
+  std::uint64_t gap = count_ > 1 ? checked_gap(take_varint(head)) : 0;
 
   const std::size_t before = out.size();
   out.resize(before + count_);
@@ -181,7 +187,7 @@ void XorChunk::decode(Interval span, std::vector<Sample>& out) const {
       value ^= (ahead << 3 >> (64 - window.width) << window.shift) & changes;
       bits.skip(2 + ((window.width + 1) & static_cast<unsigned>(changes)));
     } else {
-      gap += read_time_change(bits);
+      gap = checked_gap(gap + read_time_change(bits));
       value ^= read_value_change(bits, window);
     }
     time += gap;

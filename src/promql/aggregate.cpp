@@ -1,6 +1,7 @@
 #include "promql/aggregate.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <ranges>
 
@@ -43,6 +44,15 @@ struct Total {
     if (slack != 0)
       result.slack += scale * (slack + (2 * kUlp * static_cast<double>(count()) * sum.largest_magnitude()));
     return result;
+  }
+};
+
+struct Mean : Total {
+  ScaledSum scaled;
+
+  void add(Value value) {
+    Total::add(value);
+    scaled.add(value.value);
   }
 };
 
@@ -171,7 +181,9 @@ bool outranks(Aggregator op, double left, double right) {
 }
 
 // Of `rows`, leaves only the best at this step, in order, and takes the others' values out of the matrix.
-void rank_step(Aggregator op, std::size_t places, std::size_t step, std::vector<std::size_t>& rows, Matrix& matrix) {
+// Rows of one `likeness` can stand in for each other.
+void rank_step(Aggregator op, std::size_t places, std::size_t step, std::vector<std::size_t>& rows,
+               std::span<const std::size_t> likeness, Matrix& matrix) {
   const auto value = [&](std::size_t row) { return matrix.row(row)[step]; };
   std::erase_if(rows, [&](std::size_t row) { return value(row).absent(); });
   const std::span winners = std::span(rows).first(std::min(places, rows.size()));
@@ -183,9 +195,17 @@ void rank_step(Aggregator op, std::size_t places, std::size_t step, std::vector<
   for (const std::size_t row : winners) {
     if (too_close_to_call(value(row), last)) last.slack = std::max(last.slack, value(row).slack);
   }
-  for (const std::size_t row : std::span(rows).subspan(winners.size())) {
-    if (!outranks(op, last.value, value(row).value) || too_close_to_call(last, value(row)))
-      undecided("a tie in a ranking");
+  const auto ties = [&](std::size_t row) {
+    return distance(last.value, value(row).value) == 0 || too_close_to_call(last, value(row));
+  };
+  const auto stands_in = [&](std::size_t row) {
+    return likeness[row] == likeness[winners.back()] && value(row).slack == 0;
+  };
+  const std::span losers = std::span(rows).subspan(winners.size());
+  if (std::ranges::any_of(losers, ties) && !std::ranges::all_of(rows | std::views::filter(ties), stands_in)) {
+    undecided("a tie in a ranking");
+  }
+  for (const std::size_t row : losers) {
     matrix.row(row).set(step, {});
   }
   rows.resize(winners.size());
@@ -193,8 +213,7 @@ void rank_step(Aggregator op, std::size_t places, std::size_t step, std::vector<
 
 }  // namespace
 
-double quantile_out_of_range(double rank, const Dialect& dialect) {
-  if (dialect.warns_of_bad_arguments) fail(ErrorCode::Unsupported, "the upstream warns of a quantile outside [0, 1]");
+double quantile_out_of_range(double rank, const Dialect& /*dialect*/) {
   return std::isnan(rank) ? kNaN : std::copysign(kInfinity, rank);
 }
 
@@ -213,9 +232,9 @@ Matrix aggregate(const Aggregate& how, double rank, const Rows& input, std::size
                                       1);
       });
     case Aggregator::Avg:
-      return over(std::type_identity<Total>{}, [&](const Total& total) {
+      return over(std::type_identity<Mean>{}, [&](const Mean& total) {
         total.check(signs);
-        return total.with_input_slack(mean_in_any_order(total.sum, dialect.mean),
+        return total.with_input_slack(total.scaled.mended(mean_in_any_order(total.sum, dialect.mean), total.sum),
                                       1 / static_cast<double>(total.count()));
       });
     case Aggregator::Count:
@@ -246,12 +265,19 @@ Matrix aggregate(const Aggregate& how, double rank, const Rows& input, std::size
   }
 }
 
-Matrix take_ranked(const Aggregate& how, double how_many, Matrix input) {
+Matrix take_ranked(const Aggregate& how, double how_many, Matrix input, const std::optional<Grouping>& seen) {
   if (!(std::abs(how_many) < 0x1p62)) fail(ErrorCode::InvalidArgument, "the size of a ranking is out of range");
   if (how_many < 1) return input.pick({});
   const auto places = static_cast<std::size_t>(how_many);
   Groups groups(how.grouping);
   groups.add_all(input.labels);
+
+  std::vector<std::size_t> likeness(input.rows());
+  std::ranges::iota(likeness, 0);
+  if (seen) {
+    Groups alike(*seen);
+    for (std::size_t row = 0; row < input.rows(); ++row) likeness[row] = alike.find_or_add(input.labels[row]);
+  }
 
   // An instant answer lists each group's series best first.
   std::vector<std::size_t> ranked;
@@ -259,7 +285,7 @@ Matrix take_ranked(const Aggregate& how, double how_many, Matrix input) {
     std::vector<std::size_t> rows;
     for (const std::vector<std::size_t>& members : groups.members) {
       rows = members;
-      rank_step(how.op, places, step, rows, input);
+      rank_step(how.op, places, step, rows, likeness, input);
       if (input.steps() == 1) ranked.append_range(rows);
     }
   });
@@ -269,9 +295,32 @@ Matrix take_ranked(const Aggregate& how, double how_many, Matrix input) {
   return input.pick(ranked);
 }
 
+Matrix by_runs(std::span<const double> parameters, const Matrix& input,
+               absl::FunctionRef<Matrix(double, Matrix)> aggregate_run) {
+  std::vector<Matrix> runs;
+  std::map<Labels, std::size_t> row_of;
+  for (std::size_t first = 0; first < parameters.size(); first += runs.back().steps()) {
+    std::size_t count = 1;
+    while (first + count < parameters.size() && parameters[first + count] == parameters[first]) ++count;
+    Matrix run(input.labels, count, input.slack());
+    for (std::size_t row = 0; row < input.rows(); ++row) overlay(input.row(row).part(first, count), run.row(row));
+    runs.push_back(aggregate_run(parameters[first], std::move(run)));
+    for (const Labels& labels : runs.back().labels) row_of.try_emplace(labels, row_of.size());
+  }
+  Matrix result(std::vector<Labels>(row_of.size()), input.steps(), Slack::Possible);
+  for (const auto& [labels, row] : row_of) result.labels[row] = labels;
+  for (std::size_t first = 0; const Matrix& run : runs) {
+    for (std::size_t row = 0; row < run.rows(); ++row) {
+      overlay(run.row(row), result.row(row_of.at(run.labels[row])).part(first, run.steps()));
+    }
+    first += run.steps();
+  }
+  result.settle_slack();
+  return result;
+}
+
 Matrix count_values(const Aggregate& how, const std::string& label, const Matrix& input) {
-  if (!is_plain_label_name(label) || label.starts_with("__"))
-    fail(ErrorCode::Unsupported, "count_values into this label");
+  if (label.starts_with("__")) fail(ErrorCode::Unsupported, "count_values into this label");
   Grouping grouping = how.grouping;
   if (grouping.kind == Grouping::Kind::Only) grouping.names.push_back(label);
   Groups groups(grouping);  // Their members are the steps at which a series counts.

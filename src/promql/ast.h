@@ -66,6 +66,13 @@ struct Selector {
   Matchers matchers;  // Sorted.
   Millis range = 0;   // Zero for an instant selector.
   Shift shift{};
+  Millis lookback = 0;  // The request's own, for an instant selector.
+
+  // How far back from its time it reads.
+  Millis depth(const Dialect& dialect) const {
+    if (range != 0) return range;
+    return lookback != 0 ? lookback : dialect.lookback;
+  }
 };
 struct Subquery {
   Millis range;
@@ -74,6 +81,12 @@ struct Subquery {
 };
 struct Call {
   const Function* function;
+  bool keeps_name = false;  // Where PromQL would drop it and MetricsQL does not.
+
+  // For a function of a window.
+  bool leaves_name() const {
+    return keeps_name || function->id == FunctionId::LastOverTime || function->id == FunctionId::FirstOverTime;
+  }
 };
 // Its vector is the last argument, after any parameter.
 struct Aggregate {

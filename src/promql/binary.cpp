@@ -132,15 +132,20 @@ Matrix match_vectors(const Binary& binary, const Matrix& left, const Matrix& rig
     }
   }
 
-  Matrix result(std::vector<Labels>(pairs.size()), many.steps(), result_slack(binary, left, right));
-  parallel_for(pairs.size(), 100 + row_cost(many), [&](std::size_t index) {
-    const auto [many_row, one_row] = pairs[index];
-    result.labels[index] = result_labels(binary, many.labels[many_row], one.labels[one_row], dialect);
-    combine_rows(binary, left.row(swapped ? one_row : many_row), right.row(swapped ? many_row : one_row), Side::Left,
-                 result.row(index));
-  });
-  if (binary.many == Binary::Many::Neither) require_one_at_a_time(result, pairs_of_group);
-  return merge_duplicates(std::move(result));
+  const auto combine_pairs = [&](const Binary& how) {
+    Matrix result(std::vector<Labels>(pairs.size()), many.steps(), result_slack(binary, left, right));
+    parallel_for(pairs.size(), 100 + row_cost(many), [&](std::size_t index) {
+      const auto [many_row, one_row] = pairs[index];
+      result.labels[index] = result_labels(binary, many.labels[many_row], one.labels[one_row], dialect);
+      combine_rows(how, left.row(swapped ? one_row : many_row), right.row(swapped ? many_row : one_row), Side::Left,
+                   result.row(index));
+    });
+    if (binary.many == Binary::Many::Neither) require_one_at_a_time(result, pairs_of_group);
+    return merge_duplicates(std::move(result));
+  };
+  // A sum has a value wherever both sides do, and so fails wherever an unfiltered match would.
+  if (dialect.counts_filtered_matches && is_comparison(binary.op)) combine_pairs({.op = Operator::Add});
+  return combine_pairs(binary);
 }
 
 }  // namespace

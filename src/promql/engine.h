@@ -83,12 +83,16 @@ class Engine {
   Matrix matrix(const Expr& expr, const Grid& grid);
   Matrix evaluate_node(const Expr& expr, const Grid& grid);
   Rows rows(const Expr& expr, const Grid& grid);
+  // For an operator that sees only some of the operand's labels, if `seen` says so.
+  Matrix operand(const Expr& expr, const Grid& grid, const std::optional<Grouping>& seen);
 
   Matrix call(const Expr& expr, const Grid& grid);
-  Matrix aggregation(const Expr& expr, const Grid& grid);
+  Matrix aggregation(const Expr& expr, const Grid& grid, const std::optional<Grouping>& seen = {});
+  Matrix aggregate_with(const Expr& expr, double parameter, const Grid& grid, const std::optional<Grouping>& seen);
   Matrix estimate(const Expr& expr, const summary::Sized& sketch, double parameter, const Grid& grid);
-  Matrix classic_quantile(const Expr& expr, const Grid& grid);
-  Matrix distinct(Matrix relabelled) const;
+  Matrix classic_histogram(const Expr& expr, const Grid& grid);
+  // `merges` says whether the upstream joins series that end up with the same labels and never meet in time.
+  Matrix distinct(Matrix relabelled, bool merges) const;
 
   enum class Reading : std::uint8_t { Value, Timestamp };
   Rows latest_rows(const Expr& selector, const Grid& grid, Reading reading);
@@ -98,11 +102,19 @@ class Engine {
 
   std::pair<Grid, Matrix> subquery_steps(const Expr& subquery, const Windows& windows);
   Rows noting_non_counters(const Expr& argument, const WindowCall& call, Rows rates);
+  Rows noting_bad_ranks(const Expr& rank, const WindowCall& call, Rows quantiles);
 
   // The steps of a note, which is added if it is new.
-  std::span<std::uint8_t> note(const NoteStyle& style, std::string_view metric, std::size_t node, std::size_t steps);
+  std::span<std::uint8_t> note(const NoteStyle& style, std::string_view metric, std::string_view detail,
+                               std::size_t node, std::size_t steps);
+  std::span<std::uint8_t> note_bad_rank(const Expr& rank, double value, std::size_t steps);
+  // Keeps the query from being answered if any of these steps is in its range.
+  std::span<std::uint8_t> unworded_note(const NoteStyle& style, std::size_t node, std::size_t steps) {
+    return note({.kind = style.kind}, "", "", node, steps);
+  }
 
-  // Fails if the request has several steps, and this value may differ between them.
+  // Whether the request has several steps, and this value may differ between them.
+  bool may_vary(const Expr& expr, const Grid& grid) const;
   void require_constant(const Expr& expr, const Grid& grid, std::string_view what) const;
 
   const Dialect& dialect() const { return *options_.dialect; }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 
+#include "promql/aggregate.h"
 #include "promql/engine.h"
 #include "promql/inputs.h"
 
@@ -34,6 +35,21 @@ Millis range_of(const Expr& expr) {
   return expr.as<Selector>() ? expr.get<Selector>().range : expr.get<Subquery>().range;
 }
 
+// Raises a note at each step at which a row has a value. `steps_of(row, step)` is empty where there is none to raise.
+template <class StepsOf>
+Rows raising(Rows rows, StepsOf steps_of) {
+  rows.fill = [fill = std::move(rows.fill), steps_of = std::move(steps_of)](std::size_t index, Row row) {
+    fill(index, row);
+    for (std::size_t step = 0; step < row.size(); ++step) {
+      const std::span<std::uint8_t> steps = steps_of(index, step);
+      if (steps.empty() || !row.has(step)) continue;
+      const std::atomic_ref raised(steps[step]);
+      if (raised.load(std::memory_order_relaxed) == 0) raised.store(1, std::memory_order_relaxed);
+    }
+  };
+  return rows;
+}
+
 bool is_counter_name(std::string_view name) {
   return name.empty() || name.ends_with("_total") || name.ends_with("_sum") || name.ends_with("_count") ||
          name.ends_with("_bucket");
@@ -45,14 +61,14 @@ Windows Engine::windows_of(const Expr& expr, const Grid& grid) const {
   const Shift& shift = *expr.shift();
   const bool anchored = shift.anchor != Shift::Anchor::None;
   const Time end = (anchored ? anchor_time(shift, options_.request) : grid.start) - shift.offset;
-  const Millis range = range_of(expr) == 0 ? dialect().lookback : range_of(expr);
+  const Millis range = expr.as<Selector>() ? expr.get<Selector>().depth(dialect()) : range_of(expr);
   return {grid, dialect().window(end, range), anchored ? 0 : grid.step};
 }
 
 Rows Engine::latest_rows(const Expr& selector, const Grid& grid, Reading reading) {
   const Shift& shift = *selector.shift();
-  if (reading == Reading::Timestamp && shift.anchor != Shift::Anchor::None) {
-    fail(ErrorCode::Unsupported, "versions differ on timestamp() of a selector with @");
+  if (reading == Reading::Timestamp && shift.anchor != Shift::Anchor::None && shift.offset != 0) {
+    fail(ErrorCode::Unsupported, "versions differ on timestamp() of a selector with both @ and offset");
   }
   const Windows windows = windows_of(selector, grid);
   Selection selection = source_.select(selector, windows.span());
@@ -87,7 +103,14 @@ Rows Engine::window_rows(const Expr& expr, const Grid& grid) {
   }
 
   Rows found = windowed.as<Selector>() ? selector_windows(windowed, call) : subquery_windows(windowed, call);
-  found.drops_name = function->id != Id::LastOverTime && function->id != Id::FirstOverTime;
+  found.drops_name = !expr.get<Call>().leaves_name();
+  if (dialect().is_metricsql) {
+    found.fill = [fill = std::move(found.fill)](std::size_t index, Row row) {
+      fill(index, row);
+      drop_nan(row);
+    };
+  }
+  if (function->id == Id::QuantileOverTime) return noting_bad_ranks(expr.args[0], call, std::move(found));
   const bool expects_counter = function->id == Id::Rate || function->id == Id::Increase;
   return expects_counter ? noting_non_counters(windowed, call, std::move(found)) : std::move(found);
 }
@@ -112,15 +135,15 @@ std::pair<Grid, Matrix> Engine::subquery_steps(const Expr& subquery, const Windo
   Matrix steps = inner.count == 0 ? Matrix({}, 0, Slack::None) : evaluate(subquery.args[0], inner);
   for (Note& raised : std::exchange(steps.notes, {})) {
     if (std::ranges::none_of(raised.steps, std::identity())) continue;
-    if (options_.is_range && windows.advance > subquery.get<Subquery>().range) {
-      fail(ErrorCode::Unsupported, "an annotation may arise between the windows of a subquery");
-    }
+    // The upstream also evaluates the steps between the windows.
+    const bool has_gaps = options_.is_range && windows.advance > subquery.get<Subquery>().range;
     const std::vector<std::uint8_t> at = std::exchange(raised.steps, std::vector<std::uint8_t>(windows.grid.count));
     for (std::size_t step = 0; step < windows.grid.count; ++step) {
       const Interval numbers = inner.numbers_within(windows.at(step));
       const auto first = at.begin() + (numbers.from - inner.numbers().from);
-      raised.steps[step] = std::any_of(first, first + numbers.size(), std::identity()) ? 1 : 0;
+      raised.steps[step] = has_gaps || std::any_of(first, first + numbers.size(), std::identity()) ? 1 : 0;
     }
+    if (has_gaps) raised.text.clear();
     notes_.push_back(std::move(raised));
   }
   return {inner, std::move(steps)};
@@ -154,29 +177,38 @@ Rows Engine::noting_non_counters(const Expr& argument, const WindowCall& call, R
   if (style.kind == NoteStyle::Kind::Never || (!fixed_name.empty() && is_counter_name(fixed_name))) return rates;
   const auto named_as_counter = [](const Labels* labels) { return is_counter_name(labels->get(kMetricName)); };
   if (std::ranges::all_of(rates.labels, named_as_counter)) return rates;
-  if (selector == nullptr) fail(ErrorCode::Unsupported, "the upstream annotates a rate over this subquery");
 
+  const std::size_t steps = call.windows.grid.count;
   const auto noting = [&](Rows found) {
-    std::vector<std::span<std::uint8_t>> steps_of_row;
-    for (const Labels* labels : found.labels) {
-      steps_of_row.push_back(named_as_counter(labels)
-                                 ? std::span<std::uint8_t>()
-                                 : note(style, labels->get(kMetricName), argument.id, call.windows.grid.count));
+    std::vector<std::span<std::uint8_t>> steps_of_row(found.labels.size());
+    for (std::size_t index = 0; index < found.labels.size(); ++index) {
+      if (named_as_counter(found.labels[index])) continue;
+      // The upstream loses the position of a subquery.
+      steps_of_row[index] = selector == nullptr
+                                ? unworded_note(style, argument.id, steps)
+                                : note(style, found.labels[index]->get(kMetricName), "", argument.id, steps);
     }
-    found.fill = [fill = std::move(found.fill), steps_of_row](std::size_t index, Row row) {
-      fill(index, row);
-      for (std::size_t step = 0; step < steps_of_row[index].size(); ++step) {
-        const std::atomic_ref raised(steps_of_row[index][step]);
-        if (row.has(step) && raised.load(std::memory_order_relaxed) == 0) raised.store(1, std::memory_order_relaxed);
-      }
-    };
-    return found;
+    return raising(std::move(found),
+                   [steps_of_row](std::size_t row, std::size_t /*step*/) { return steps_of_row[row]; });
   };
   if (dialect().not_a_counter_needs_a_rate) return noting(std::move(rates));
   WindowCall presence = call;
   presence.function = find_function("present_over_time");
-  materialize(noting(selector_windows(argument, presence)), call.windows.grid.count);
+  materialize(noting(selector != nullptr ? selector_windows(argument, presence) : subquery_windows(argument, presence)),
+              steps);
   return rates;
+}
+
+Rows Engine::noting_bad_ranks(const Expr& rank, const WindowCall& call, Rows quantiles) {
+  const std::vector<double>& ranks = call.parameters[0];
+  if (dialect().bad_quantile.kind == NoteStyle::Kind::Never || std::ranges::all_of(ranks, is_valid_rank))
+    return quantiles;
+  std::vector<std::span<std::uint8_t>> note_of_step(ranks.size());
+  for (std::size_t step = 0; step < ranks.size(); ++step) {
+    if (!is_valid_rank(ranks[step])) note_of_step[step] = note_bad_rank(rank, ranks[step], ranks.size());
+  }
+  return raising(std::move(quantiles),
+                 [note_of_step](std::size_t /*row*/, std::size_t step) { return note_of_step[step]; });
 }
 
 std::vector<Series> Engine::evaluate_range_vector(const Expr& expr, Time time) {

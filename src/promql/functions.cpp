@@ -90,6 +90,21 @@ constexpr auto kFunctions = std::to_array<Function>({
     {"label_replace", Id::LabelReplace, "vtttt"},
     {"label_join", Id::LabelJoin, "vttt*"},
     {"histogram_quantile", Id::HistogramQuantile, "sv"},
+    {"histogram_fraction", Id::HistogramFraction, "ssv"},
+
+    // These pass over float samples, and the engine sees no others.
+    {"histogram_count", Id::OfNativeHistogram, "v", {}, Type::Vector, "histogram_count(vector(1))"},
+    {"histogram_sum", Id::OfNativeHistogram, "v", {}, Type::Vector, "histogram_sum(vector(1))"},
+    {"histogram_avg", Id::OfNativeHistogram, "v", {}, Type::Vector, "histogram_avg(vector(1))"},
+    {"histogram_stddev", Id::OfNativeHistogram, "v", {}, Type::Vector, "histogram_stddev(vector(1))"},
+    {"histogram_stdvar", Id::OfNativeHistogram, "v", {}, Type::Vector, "histogram_stdvar(vector(1))"},
+
+    {"start", Id::Start, "", {}, Type::Scalar, "vector(start())"},
+    {"end", Id::End, "", {}, Type::Scalar, "vector(end())"},
+    {"step", Id::Step, "", {}, Type::Scalar, "vector(step())"},
+    {"range", Id::Range, "", {}, Type::Scalar, "vector(range())"},
+    {"min_of", Id::MinOf, "ss", {}, Type::Scalar, "vector(min_of(1, 2))"},
+    {"max_of", Id::MaxOf, "ss", {}, Type::Scalar, "vector(max_of(1, 2))"},
 });
 
 }  // namespace
@@ -102,7 +117,7 @@ const Function* find_function(std::string_view name) {
 }
 
 Dialect lenient_dialect() {
-  Dialect dialect{.duration_arithmetic = true};
+  Dialect dialect{.duration_arithmetic = true, .duration_functions = true};
   for (const Function& function : kFunctions) {
     if (!function.probe.empty()) dialect.optional_functions.emplace(function.name);
   }

@@ -22,6 +22,7 @@ enum class FunctionId : std::uint8_t {
   Month, Year,
   // The rest.
   Time, Pi, Scalar, Vector, Timestamp, Absent, Sort, SortDesc, LabelReplace, LabelJoin, HistogramQuantile,
+  HistogramFraction, OfNativeHistogram, Start, End, MinOf, MaxOf, Step, Range,
 };
 // clang-format on
 

@@ -76,16 +76,45 @@ Value bucket_quantile(double rank, std::span<Bucket> buckets, const Dialect& dia
   return through([&](double wanted) { return interpolate(buckets, wanted); }, {rank * total, 2 * slack});
 }
 
-}  // namespace
+// How many observations lie below a value.
+double count_below(double value, std::span<const Bucket> buckets, FractionMethod method) {
+  const double total = buckets.back().count.value;
+  const bool from_zero = method == FractionMethod::FromZero;
+  Bucket below{from_zero && buckets.front().bound > 0 ? 0 : -kInfinity, {0}};
+  for (const Bucket& bucket : buckets) {
+    if (below.bound >= value) return std::min(below.count.value, total);
+    if (bucket.bound > value) {
+      if (from_zero && below.bound == -kInfinity) return std::min(bucket.count.value, total);
+      const double inside = (bucket.count.value - below.count.value) * (value - below.bound);
+      return std::min(below.count.value + (inside / (bucket.bound - below.bound)), total);
+    }
+    below = bucket;
+  }
+  return total;
+}
 
-Matrix histogram_quantile(ConstRow ranks, const Matrix& buckets, const Dialect& dialect,
-                          const OnForcedMonotonic& on_forced) {
+Value bucket_fraction(double lower, double upper, std::span<const Bucket> buckets, FractionMethod method) {
+  if (buckets.back().bound != kInfinity || std::isnan(lower) || std::isnan(upper)) return {kNaN};
+  const Value total = buckets.back().count;
+  if (total.value == 0) return {kNaN, total.slack == 0 ? 0 : kInfinity};
+  if (lower >= upper) return {0};
+  double slack = 0;
+  for (const Bucket& bucket : buckets) slack = std::max(slack, bucket.count.slack);
+  const double inside = count_below(upper, buckets, method) - count_below(lower, buckets, method);
+  return apply(Operator::Divide, {inside, 4 * slack}, total);
+}
+
+// Calls `read(labels, step, buckets)` for each histogram and each step at which it has buckets.
+template <class Read>
+Matrix read_histograms(const Matrix& buckets, const BucketFaults& faults, Read read) {
   std::map<Labels, std::multimap<double, std::size_t>> rows_by_histogram;
   for (std::size_t index = 0; index < buckets.rows(); ++index) {
     if (const auto bound = parse_bound(buckets.labels[index].get("le"))) {
       rows_by_histogram[buckets.labels[index].with("le", "")].emplace(*bound, index);
-    } else if (dialect.warns_of_bad_arguments && !buckets.is_empty_row(index)) {
-      fail(ErrorCode::Unsupported, "the upstream warns of a bucket with no bound");
+      continue;
+    }
+    for (std::size_t step = 0; step < buckets.steps(); ++step) {
+      if (buckets.row(index).has(step)) faults.has_no_bound(buckets.labels[index], step);
     }
   }
   std::vector<Labels> labels;
@@ -94,13 +123,8 @@ Matrix histogram_quantile(ConstRow ranks, const Matrix& buckets, const Dialect& 
     labels.push_back(histogram);
     histograms.emplace_back(rows.begin(), rows.end());
   }
-  for (std::size_t step = 0; step < ranks.size(); ++step) {
-    if (ranks[step].slack != 0) undecided("a quantile's rank");
-    if (!is_valid_rank(ranks.values[step])) quantile_out_of_range(ranks.values[step], dialect);
-  }
 
   Matrix result(std::move(labels), buckets.steps(), Slack::Possible);
-  std::mutex noting;
   parallel_for(result.rows(), 80.0 * static_cast<double>(result.steps()), [&](std::size_t index) {
     std::vector<Bucket> present;
     for (std::size_t step = 0; step < result.steps(); ++step) {
@@ -114,19 +138,45 @@ Matrix histogram_quantile(ConstRow ranks, const Matrix& buckets, const Dialect& 
           present.push_back({bound, count});
         }
       }
-      if (present.empty()) continue;
-      const double rank = ranks.values[step];
-      bool forced = false;
-      result.row(index).set(step, is_valid_rank(rank) ? bucket_quantile(rank, present, dialect, forced)
-                                                      : Value{quantile_out_of_range(rank, dialect)});
-      if (forced) {
-        const std::scoped_lock lock(noting);
-        on_forced(result.labels[index].get(kMetricName), step);
-      }
+      if (!present.empty()) result.row(index).set(step, read(result.labels[index], step, present));
     }
   });
   result.settle_slack();
   return drop_names(std::move(result));
+}
+
+void require_known(ConstRow parameter) {
+  if (std::ranges::any_of(parameter.slack, std::identity())) undecided("a histogram function's parameter");
+}
+
+}  // namespace
+
+Matrix histogram_quantile(ConstRow ranks, const Matrix& buckets, const Dialect& dialect, const BucketFaults& faults) {
+  require_known(ranks);
+  std::mutex noting;
+  return read_histograms(buckets, faults, [&](const Labels& labels, std::size_t step, std::span<Bucket> present) {
+    const double rank = ranks.values[step];
+    if (!is_valid_rank(rank)) return Value{quantile_out_of_range(rank, dialect)};
+    bool forced = false;
+    const Value quantile = bucket_quantile(rank, present, dialect, forced);
+    if (forced) {
+      const std::scoped_lock lock(noting);
+      faults.is_not_monotonic(labels, step);
+    }
+    return quantile;
+  });
+}
+
+Matrix histogram_fraction(ConstRow lower, ConstRow upper, const Matrix& buckets, const Dialect& dialect,
+                          const BucketFaults& faults) {
+  if (dialect.fraction == FractionMethod::Unknown) {
+    fail(ErrorCode::Unsupported, "this version's histogram_fraction is for native histograms");
+  }
+  require_known(lower);
+  require_known(upper);
+  return read_histograms(buckets, faults, [&](const Labels& /*labels*/, std::size_t step, std::span<Bucket> present) {
+    return bucket_fraction(lower.values[step], upper.values[step], present, dialect.fraction);
+  });
 }
 
 }  // namespace precis::promql

@@ -10,9 +10,8 @@ void collect(const Expr& expr, Input outer, Interval request, const Dialect& dia
       outer = {nullptr, {anchor, anchor}, true};
     }
     const auto* selector = expr.as<Selector>();
-    const Millis range = selector != nullptr ? selector->range : expr.get<Subquery>().range;
-    outer.reach = {dialect.window(outer.reach.from - shift->offset, range == 0 ? dialect.lookback : range).from,
-                   outer.reach.to - shift->offset};
+    const Millis depth = selector != nullptr ? selector->depth(dialect) : expr.get<Subquery>().range;
+    outer.reach = {dialect.window(outer.reach.from - shift->offset, depth).from, outer.reach.to - shift->offset};
     if (selector != nullptr) inputs.push_back({&expr, outer.reach, outer.anchored});
   }
   for (const Expr& argument : expr.args) collect(argument, outer, request, dialect, inputs);
@@ -33,7 +32,8 @@ std::vector<Input> inputs_of(const Expr& expr, Interval request, const Dialect& 
 
 bool depends_on_request(const Expr& expr) {
   return expr.find([](const Expr& node) {
-    return node.shift() != nullptr && node.shift()->anchor >= Shift::Anchor::Start;
+    return (node.shift() != nullptr && node.shift()->anchor >= Shift::Anchor::Start) || node.calls(FunctionId::Start) ||
+           node.calls(FunctionId::End);
   }) != nullptr;
 }
 

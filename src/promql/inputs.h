@@ -30,7 +30,7 @@ Time anchor_time(const Shift& shift, Interval request);
 // One for each selector, in the order of the text.
 std::vector<Input> inputs_of(const Expr& expr, Interval request, const Dialect& dialect);
 
-// Whether the value at a step depends on the range that was asked for, through `@ start()` or `@ end()`.
+// Whether the value at a step depends on the range that was asked for, through `start()` or `end()`.
 bool depends_on_request(const Expr& expr);
 
 }  // namespace precis::promql

@@ -37,7 +37,7 @@ enum class Slack : std::uint8_t { None, Possible };
 // An annotation that the upstream would add to its reply if any of these steps is in the range.
 struct Note {
   NoteStyle::Kind kind;
-  std::string text;
+  std::string text;  // Empty if precis cannot word it.
   std::size_t node;  // The id of the expression that it points at.
   std::vector<std::uint8_t> steps;
 };
@@ -75,6 +75,11 @@ inline Slack slack_of(const Matrix& left, const Matrix& right) { return std::max
 
 // Copies the values that are present.
 void overlay(ConstRow from, Row onto);
+
+// For MetricsQL, in which NaN is no value.
+inline void drop_nan(Row row) {
+  std::ranges::replace_if(row.values, [](double value) { return std::isnan(value); }, kAbsent);
+}
 
 // Joins rows that have the same labels. Fails, as the upstream does, if two of them have a value at one step.
 Matrix merge_duplicates(Matrix matrix);

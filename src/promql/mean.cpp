@@ -10,6 +10,13 @@ double quotient(const summary::Compensated& total, std::size_t count, MeanMethod
 
 }  // namespace
 
+Value ScaledSum::mended(Value mean, const summary::Sum& sum) const {
+  if (std::isfinite(mean.value) || mean.slack == 0) return mean;
+  const auto count = static_cast<double>(sum.count());
+  const double scaled = total.value() / count * kScale;
+  return {scaled, std::isfinite(scaled) ? (count + 4) * kUlp * sum.largest_magnitude() : mean.slack};
+}
+
 Value mean_in_any_order(const summary::Sum& sum, MeanMethod method) {
   const double mean = quotient(sum.total(), sum.count(), method);
   if (!std::isfinite(mean)) return {mean, sum.plain_slack()};
@@ -36,7 +43,9 @@ Value mean_in_order(Samples samples, MeanMethod method) {
   }
   summary::Sum sum;
   sum.add(samples);
-  return mean_in_any_order(sum, method);
+  ScaledSum scaled;
+  for (const Sample& sample : samples) scaled.add(sample.value);
+  return scaled.mended(mean_in_any_order(sum, method), sum);
 }
 
 }  // namespace precis::promql

@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <fmt/format.h>
+#include <boost/unordered/unordered_flat_set.hpp>
 
 #include <cmath>
 #include <optional>
@@ -10,7 +11,9 @@
 
 #include "promql/arithmetic.h"
 #include "promql/lexer.h"
+#include "promql/metricsql_subset.h"
 #include "promql/type_check.h"
+#include "promql/value_functions.h"
 
 namespace precis::promql {
 namespace {
@@ -45,21 +48,29 @@ std::vector<Expr> list_of(Args... args) {
   return list;
 }
 
-std::size_t number_nodes(Expr& expr, std::size_t next) {
-  expr.id = next++;
-  for (Expr& argument : expr.args) next = number_nodes(argument, next);
-  return next;
+// In absent(), versions differ on an equality that follows another kind of matcher on its label.
+bool has_late_equality(const Matchers& as_typed) {
+  boost::unordered_flat_set<std::string_view> constrained;
+  for (const Matcher& one : as_typed) {
+    if (one.kind != Matcher::Kind::Equal) constrained.insert(one.name);
+    if (one.kind == Matcher::Kind::Equal && constrained.contains(one.name)) return true;
+  }
+  return false;
+}
+
+[[noreturn]] void not_evaluated(std::string_view what) {
+  fail(ErrorCode::Unsupported, fmt::format("precis does not evaluate {}", what));
 }
 
 class Parser {
  public:
-  Parser(std::string_view query, const Dialect& dialect)
-      : query_(query), dialect_(dialect), tokens_(tokenize(query, dialect)) {}
+  Parser(std::string_view query, const Dialect& dialect, std::optional<Setting> setting)
+      : query_(query), dialect_(dialect), setting_(setting), tokens_(tokenize(query, dialect)) {}
 
   Expr whole() {
     Expr expr = expression();
     if (peek().kind != Kind::End) unexpected("the end of the query");
-    number_nodes(expr, 0);
+    number_nodes(expr);
     return expr;
   }
 
@@ -105,7 +116,9 @@ class Parser {
       const auto op = named_by<Operator>(peek(), kOperatorNames);
       if (!op || precedence(*op) < least_precedence) break;
       take();
+      if (is_comparison(*op) && is_one_of(peek(), {"/"})) not_evaluated("operators that trim native histograms");
       Binary binary = modifiers(*op);
+      if (is_one_of(peek(), {"fill", "fill_left", "fill_right"}) && is_one_of(peek(1), {"("})) not_evaluated("fill()");
       Expr right = expression(precedence(*op) + (op == Operator::Power ? 0 : 1));
       left = checked(
           {.node = std::move(binary), .args = list_of(std::move(left), std::move(right)), .position = position});
@@ -138,12 +151,14 @@ class Parser {
   Expr postfix() {
     const std::size_t position = peek().position;
     bool bare = !is_one_of(peek(), {"("});
+    bool has_offset = false;
     Expr expr = primary();
     for (;;) {
       auto* selector = bare ? std::get_if<Selector>(&expr.node) : nullptr;
+      if (is_one_of(peek(), {"anchored", "smoothed"})) not_evaluated("anchored or smoothed selectors");
       if (is_one_of(peek(), {"offset", "@"})) {
         if (!bare || expr.shift() == nullptr) refuse("offset and @ must follow a selector or a subquery");
-        shift(selector != nullptr ? selector->shift : std::get<Subquery>(expr.node).shift);
+        shift(selector != nullptr ? selector->shift : std::get<Subquery>(expr.node).shift, has_offset);
       } else if (!accept("[")) {
         return expr;
       } else if (const Millis range = bracketed_duration(); accept(":")) {
@@ -151,24 +166,24 @@ class Parser {
         expect("]");
         expr = checked({.node = Subquery{range, step}, .args = list_of(std::move(expr)), .position = position});
         bare = true;
+        has_offset = false;
       } else {
-        if (selector == nullptr || selector->range != 0 || selector->shift.offset != 0 ||
+        if (selector == nullptr || selector->range != 0 || has_offset ||
             selector->shift.anchor != Shift::Anchor::None) {
           refuse("a range must directly follow a selector");
         }
         expect("]");
         selector->range = range;
+        selector->lookback = 0;
         expr.type = Type::Matrix;
       }
     }
   }
 
-  void shift(Shift& target) {
+  void shift(Shift& target, bool& has_offset) {
     if (accept("offset")) {
-      if (target.offset != 0) refuse("offset is given twice");
-      const Millis sign = accept("-") ? -1 : 1;
-      const bool computed = dialect_.duration_arithmetic && is_one_of(peek(), {"("});
-      target.offset = sign * to_millis(computed ? constant(primary()) : duration_literal());
+      if (std::exchange(has_offset, true)) refuse("offset is given twice");
+      target.offset = offset();
       return;
     }
     expect("@");
@@ -195,27 +210,70 @@ class Parser {
   }
 
   Millis bracketed_duration() {
-    return to_millis(dialect_.duration_arithmetic ? constant(expression()) : duration_literal());
+    const bool is_literal = !dialect_.duration_arithmetic || is_one_of(peek(1), {":", "]"});
+    const Millis span = is_literal ? literal_millis() : computed_millis([&] { return expression(); });
+    if (span <= 0) refuse("a duration must be positive");
+    return span;
+  }
+
+  // Arithmetic in an offset needs parentheses: `m offset 1m + 2` adds two to m.
+  Millis offset() {
+    const Millis sign = accept("-") ? -1 : 1;
+    if (dialect_.duration_arithmetic) {
+      const bool is_signed = sign == -1 || accept("+");
+      const bool in_parentheses = is_one_of(peek(), {"("});
+      const Millis span = at_number() ? literal_millis() : computed_millis([&] { return primary(); });
+      const bool ends_at_sum = is_signed && dialect_.duration_functions;
+      if (in_parentheses && (is_one_of(peek(), {"*", "/", "%", "^"}) || (!ends_at_sum && is_one_of(peek(), {"+", "-"})))) {
+        fail(ErrorCode::Unsupported, "the upstream may read the operator after an offset in parentheses as part of it");
+      }
+      return sign * span;
+    }
+    const Millis span = literal_millis();
+    if (span == 0) fail(ErrorCode::Unsupported, "versions differ on an offset of zero");
+    return sign * span;
+  }
+
+  double in_range(double span) const {
+    if (!(std::abs(span) < seconds(100 * kYear))) refuse("a duration must be under 100 years");
+    return span;
+  }
+
+  [[noreturn]] static void rounded_differently() {
+    fail(ErrorCode::Unsupported, "versions round this duration differently");
+  }
+
+  Millis literal_millis() {
+    const double span = in_range(duration_literal());
+    const Millis whole = std::llround(span * 1000);
+    const bool loses_one = dialect_.rounds_milliseconds && static_cast<Millis>(span * 1e9) != whole * 1'000'000;
+    if (seconds(whole) != span || loses_one) rounded_differently();
+    return whole;
+  }
+
+  // The upstream cuts off what arithmetic leaves of a millisecond.
+  template <class Read>
+  Millis computed_millis(Read read) {
+    const bool outer = std::exchange(in_duration_, true);
+    const Expr expr = read();
+    in_duration_ = outer;
+    const double span = in_range(constant(expr)) * 1000;
+    if (expr.as<Number>() != nullptr && span != std::trunc(span)) rounded_differently();
+    return static_cast<Millis>(span);
   }
 
   double constant(const Expr& expr) const {
-    if (const auto* number = expr.as<Number>()) return number->value;
+    if (const auto* number = expr.as<Number>(); number != nullptr && std::isfinite(number->value)) return number->value;
+    if (const auto* unary = expr.as<Unary>()) return (unary->negates ? -1 : 1) * constant(expr.args[0]);
+    if (expr.calls(FunctionId::MinOf)) return smaller(constant(expr.args[0]), constant(expr.args[1]));
+    if (expr.calls(FunctionId::MaxOf)) return larger(constant(expr.args[0]), constant(expr.args[1]));
     const auto* binary = expr.as<Binary>();
     if (binary == nullptr || binary->op > Operator::Power) refuse("a duration may only use numbers and + - * / % ^");
     const double right = constant(expr.args[1]);
     if (right == 0 && (binary->op == Operator::Divide || binary->op == Operator::Modulo)) refuse("division by zero");
-    return apply(binary->op, {constant(expr.args[0])}, {right}).value;
-  }
-
-  Millis to_millis(double span) const {
-    if (std::isnan(span) || span <= 0 || span >= seconds(100 * kYear))
-      refuse("a duration must be positive and under 100 years");
-    const Millis whole = std::llround(span * 1000);
-    if (seconds(whole) != span ||
-        (dialect_.rounds_milliseconds && static_cast<Millis>(span * 1e9) != whole * 1'000'000)) {
-      fail(ErrorCode::Unsupported, "versions round this duration differently");
-    }
-    return whole;
+    const Value result = apply(binary->op, {constant(expr.args[0])}, {right});
+    if (result.slack != 0) rounded_differently();
+    return result.value;
   }
 
   Expr primary() {
@@ -233,8 +291,12 @@ class Parser {
     if (peek().kind == Kind::String) return {.node = String{take().text}, .type = Type::String, .position = position};
     const auto aggregator = named_by<Aggregator>(peek(), kAggregatorNames);
     if (aggregator && is_one_of(peek(1), {"(", "by", "without"})) return aggregate(*aggregator);
+    if (is_one_of(peek(), {"limitk", "limit_ratio"}) && is_one_of(peek(1), {"by", "without"})) {
+      not_evaluated(peek().text + "()");
+    }
     if (peek().kind == Kind::Word && is_one_of(peek(1), {"("})) return call();
-    return {.node = Selector{matchers()}, .position = position};
+    return {.node = Selector{.matchers = matchers(), .lookback = setting_ ? setting_->lookback : 0},
+            .position = position};
   }
 
   Expr aggregate(Aggregator op) {
@@ -248,11 +310,22 @@ class Parser {
 
   Expr call() {
     const Token& name = take();
-    const Function* function = find_function(name.text);
-    if (function == nullptr || (!function->probe.empty() && !dialect_.optional_functions.contains(name.text))) {
-      fail(ErrorCode::Unsupported, fmt::format("precis does not evaluate {}()", name.text));
+    // In a duration these are keywords, in any case.
+    const bool is_keyword =
+        in_duration_ && dialect_.duration_functions && is_one_of(name, {"step", "range", "min_of", "max_of"});
+    const Function* function = find_function(is_keyword ? absl::AsciiStrToLower(name.text) : name.text);
+    const auto is_known = [&] { return function->probe.empty() || dialect_.optional_functions.contains(name.text); };
+    if (function == nullptr || (in_duration_ ? !is_keyword : !is_known())) not_evaluated(name.text + "()");
+    Expr expr = checked({.node = Call{function}, .args = arguments(), .position = name.position});
+
+    const bool of_absence = expr.calls(FunctionId::Absent) || expr.calls(FunctionId::AbsentOverTime);
+    if (of_absence && expr.args[0].as<Selector>() != nullptr && last_selector_has_late_equality_) {
+      fail(ErrorCode::Unsupported, "versions differ on absent of a selector with two matchers on one label");
     }
-    return checked({.node = Call{function}, .args = arguments(), .position = name.position});
+    if (!expr.calls(FunctionId::Step) && !expr.calls(FunctionId::Range)) return expr;
+    if (!setting_) not_evaluated(name.text + "() without a request");
+    const Millis span = expr.calls(FunctionId::Step) ? setting_->step : setting_->range;
+    return {.node = Number{seconds(span)}, .type = Type::Scalar, .position = name.position};
   }
 
   std::vector<Expr> arguments() {
@@ -305,6 +378,7 @@ class Parser {
     if (std::ranges::all_of(found, [](const Matcher& one) { return one.matches(""); })) {
       refuse("a selector needs a matcher that does not match the empty string");
     }
+    last_selector_has_late_equality_ = has_late_equality(found);
     std::ranges::sort(found, {}, [](const Matcher& one) { return std::tie(one.name, one.kind, one.value); });
     return found;
   }
@@ -325,17 +399,27 @@ class Parser {
 
   std::string_view query_;
   const Dialect& dialect_;
+  std::optional<Setting> setting_;
   std::vector<Token> tokens_;
   std::size_t next_ = 0;
   std::size_t depth_ = 0;
+  bool in_duration_ = false;
+  bool last_selector_has_late_equality_ = false;
 };
 
 }  // namespace
 
-Result<Expr> parse(std::string_view query, const Dialect& dialect) {
+std::size_t number_nodes(Expr& expr, std::size_t first) {
+  expr.id = first++;
+  for (Expr& argument : expr.args) first = number_nodes(argument, first);
+  return first;
+}
+
+Result<Expr> parse(std::string_view query, const Dialect& dialect, std::optional<Setting> setting) {
   return attempt([&] {
     if (query.size() > kQueryBytesLimit) fail(ErrorCode::TooLarge, "the query is longer than 256 KiB");
-    return Parser(query, dialect).whole();
+    if (dialect.is_metricsql) return metricsql::exact_subset(query, dialect);
+    return Parser(query, dialect, setting).whole();
   });
 }
 

@@ -70,13 +70,17 @@ std::string print(const Expr& expr) {
       [](const String& string) { return quote(string.value); },
       [](const Selector& selector) {
         const std::string range = selector.range == 0 ? "" : "[" + format_duration(selector.range) + "]";
-        return print(selector.matchers) + range + print_shift(selector.shift);
+        // No syntax states a lookback, and the text must differ by it.
+        const std::string lookback = selector.lookback == 0 ? "" : fmt::format(" # lookback {}\n", selector.lookback);
+        return print(selector.matchers) + range + print_shift(selector.shift) + lookback;
       },
       [&](const Subquery& subquery) {
         return fmt::format("({})[{}:{}]{}", arguments(), format_duration(subquery.range),
                            format_duration(subquery.step), print_shift(subquery.shift));
       },
-      [&](const Call& call) { return fmt::format("{}({})", call.function->name, arguments()); },
+      [&](const Call& call) {
+        return fmt::format("{}({}){}", call.function->name, arguments(), call.keeps_name ? " keep_metric_names" : "");
+      },
       [&](const Aggregate& aggregate) {
         return fmt::format("{} {} ({}) ({})", kAggregatorNames.at(std::to_underlying(aggregate.op)),
                            aggregate.grouping.kind == Grouping::Kind::Only ? "by" : "without",

@@ -1,5 +1,6 @@
 #include "promql/probe.h"
 
+#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -17,11 +18,13 @@ class NoData : public Source {
 };
 
 Answer own_answer(const std::string& query, const Dialect& dialect) {
-  const Result<Expr> expr = parse(query, dialect);
+  const Result<Expr> expr = parse(query, dialect, Setting{});
   if (!expr) return std::nullopt;
   NoData source;
   Engine engine(source, {.dialect = &dialect, .request = {kProbeTime, kProbeTime}, .order = Order::Upstreams});
-  const Matrix result = engine.evaluate(*expr, {.start = kProbeTime});
+  const Result<Matrix> evaluated = attempt([&] { return engine.evaluate(*expr, {.start = kProbeTime}); });
+  if (!evaluated) return std::nullopt;
+  const Matrix& result = *evaluated;
   Answer answer(std::in_place);
   for (std::size_t index = 0; index < result.rows(); ++index) {
     if (result.row(index).has(0)) answer->emplace_back(result.labels[index], result.row(index).values[0]);
@@ -37,6 +40,15 @@ std::string labelled(std::string_view value, std::string_view name, std::string_
 std::string buckets(std::string_view first, std::string_view second, std::string_view all) {
   return fmt::format("{} or {} or {}", labelled(first, "le", "1"), labelled(second, "le", "2"),
                      labelled(all, "le", "+Inf"));
+}
+
+std::string named(std::string_view vector) {
+  return fmt::format(R"(label_replace({}, "__name__", "{}", "", ""))", vector, NoteStyle::kMetric);
+}
+
+// Two series that differ in this label alone, of which one ends before the other begins.
+std::string one_after_another(std::string_view label) {
+  return fmt::format("({} < 5975) or ({} > 5975)", labelled("time()", label, "x"), labelled("time()", label, "y"));
 }
 
 // The function over many windows, folded into one number that changes with the last bit of any of them.
@@ -72,6 +84,12 @@ class Prober {
     }
   }
 
+  // Leaves the field off unless the server answers as the engine does with it on.
+  void offer(bool Dialect::* field, const std::string& query) {
+    dialect.*field = false;
+    try_each(query, {[&](Dialect& it) { it.*field = true; }});
+  }
+
   void confirm(const std::string& query) {
     if (!try_each(query, {[](Dialect&) {}})) unrecognised(query);
   }
@@ -88,19 +106,30 @@ class Prober {
     return reply.series.front().second;
   }
 
-  bool annotates(const std::string& query, ProbeKind kind = ProbeKind::AtProbeTime) const {
-    const ProbeReply reply = reply_to(query, kind);
+  bool refuses(ProbeKind kind) const { return !ask_("vector(1)", kind); }
+
+  bool annotates(const std::string& query) const {
+    const ProbeReply reply = reply_to(query);
     return !reply.warnings.empty() || !reply.infos.empty();
   }
 
-  // The wording of the one annotation that the query raises about `metric`.
-  NoteStyle note_style(const std::string& query, std::string_view metric) const {
-    const ProbeReply reply = reply_to(query);
+  // The wording of the one annotation that the query raises, taken for that of named and nameless series alike.
+  NoteStyle note_style(const std::string& query, ProbeKind kind = ProbeKind::AtProbeTime) const {
+    const ProbeReply reply = reply_to(query, kind);
     if (reply.warnings.empty() && reply.infos.empty()) return {};
-    const std::string& text = reply.infos.empty() ? reply.warnings.front() : reply.infos.front();
-    const std::size_t name = text.find(fmt::format("\"{}\" (1:", metric));
-    if (name == std::string::npos || reply.warnings.size() + reply.infos.size() != 1) return {NoteStyle::Kind::Unknown};
-    return {reply.infos.empty() ? NoteStyle::Kind::Warning : NoteStyle::Kind::Info, text.substr(0, name)};
+    const std::string& whole = reply.infos.empty() ? reply.warnings.front() : reply.infos.front();
+    const std::size_t position = whole.rfind(" (1:");
+    // The newest versions sum up the samples at fault, and say when they were.
+    const bool is_fixed =
+        position != std::string::npos && reply.warnings.size() + reply.infos.size() == 1 && !whole.contains("1970-");
+    const std::string text = is_fixed ? whole.substr(0, position) : "";
+    return {reply.infos.empty() ? NoteStyle::Kind::Warning : NoteStyle::Kind::Info, text, text};
+  }
+
+  NoteStyle bucket_note_style(const std::string& nameless_buckets) const {
+    NoteStyle style = note_style(fmt::format("histogram_quantile(0.5, {})", nameless_buckets));
+    style.text = note_style(fmt::format("histogram_quantile(0.5, {})", named(nameless_buckets))).text;
+    return style;
   }
 
   [[noreturn]] static void unrecognised(const std::string& query) {
@@ -118,6 +147,10 @@ void probe_syntax(Prober& prober) {
   prober.learn(&Dialect::quoted_grouping, R"(sum by ("a.b") (vector(1)))");
   prober.learn(&Dialect::durations_are_numbers, "vector(1m)");
   prober.learn(&Dialect::duration_arithmetic, "count_over_time(vector(1)[30s+30s:10s])");
+  if (prober.dialect.duration_arithmetic) {
+    prober.offer(&Dialect::duration_functions,
+                 "count_over_time(vector(1)[max_of(step(), min_of(range() + 1m, 2m)):10s])");
+  }
   prober.dialect.rounds_milliseconds = !prober.try_each("count_over_time(vector(1)[1001ms:1ms])", {[](Dialect&) {}});
   for (const Function& function : all_functions()) {
     if (function.probe.empty()) continue;
@@ -146,15 +179,49 @@ void probe_arithmetic(Prober& prober) {
   }
 }
 
+void probe_series(Prober& prober) {
+  prober.offer(
+      &Dialect::makes_utf8_labels,
+      fmt::format(R"(count_values without () ("a.b", label_join({}, "e.f", "", "c.d")))", labelled("1", "c.d", "x")));
+  prober.offer(&Dialect::parameters_vary_by_step,
+               fmt::format("sum_over_time(quantile(time() % 20 / 10, {} or {})[1m:10s])", labelled("time()", "a", "1"),
+                           labelled("1", "a", "2")));
+  prober.offer(&Dialect::relabelling_merges_series,
+               fmt::format(R"(count_over_time(label_replace({}, "a", "z", "", "")[1m:10s]))", one_after_another("a")));
+  prober.offer(&Dialect::negation_merges_series,
+               fmt::format("count_over_time((-({}))[1m:10s])", one_after_another("__name__")));
+  prober.learn(&Dialect::counts_filtered_matches,
+               fmt::format("({} or {}) > on () vector(1)", labelled("1", "a", "1"), labelled("2", "a", "2")));
+  if (prober.dialect.optional_functions.contains("mad_over_time")) {
+    prober.learn(&Dialect::mad_of_nan_is_nan, "mad_over_time(vector(time() % 60 / (time() % 60))[1m:10s])");
+  }
+  const auto use = [](FractionMethod method) { return [method](Dialect& it) { it.fraction = method; }; };
+  prober.dialect.fraction = FractionMethod::Unknown;
+  prober.try_each(fmt::format("histogram_fraction(0.5, 1.5, {})", buckets("2", "6", "8")),
+                  {use(FractionMethod::FromZero), use(FractionMethod::FromMinusInfinity)});
+}
+
 void probe_annotations(Prober& prober) {
   Dialect& dialect = prober.dialect;
-  const std::string gauge = labelled("1", "__name__", "x");
-  dialect.not_a_counter = prober.note_style(fmt::format("rate({}[1m:10s])", gauge), "x");
-  dialect.not_a_counter_needs_a_rate = !prober.annotates(fmt::format("rate({}[5s:10s])", gauge));
-  dialect.buckets_forced_monotonic =
-      prober.note_style(fmt::format("histogram_quantile(0.5, {})", buckets("2", "1", "3")), "");
-  dialect.warns_of_bad_arguments = prober.annotates("quantile(2, vector(1))");
-  dialect.warns_of_sort_in_range = prober.annotates("sort(vector(1))", ProbeKind::RangeFromProbeTime);
+  dialect.not_a_counter = prober.note_style(fmt::format("rate({}[1m:10s])", named("vector(1)")));
+  dialect.not_a_counter_needs_a_rate = !prober.annotates(fmt::format("rate({}[5s:10s])", named("vector(1)")));
+  dialect.buckets_forced_monotonic = prober.bucket_note_style(buckets("2", "1", "3"));
+  dialect.bad_quantile = prober.note_style(fmt::format("quantile({}, vector(1))", NoteStyle::kDetail));
+  // A bound that no version can read, of which only the mark is to stay in the text.
+  const std::string bound = fmt::format("{}?", NoteStyle::kDetail);
+  dialect.bad_bucket_bound = prober.bucket_note_style(labelled("1", "le", bound));
+  for (std::string* text : {&dialect.bad_bucket_bound.text, &dialect.bad_bucket_bound.nameless_text}) {
+    absl::StrReplaceAll({{bound, NoteStyle::kDetail}}, text);
+  }
+  dialect.sorting_in_range = prober.note_style("sort(vector(1))", ProbeKind::RangeFromProbeTime);
+}
+
+void probe_parameters(Prober& prober) {
+  prober.dialect.takes_lookback_delta = prober.refuses(ProbeKind::WithBadLookback);
+  const ProbeReply limited = prober.reply_to(buckets("1", "2", "3"), ProbeKind::WithLimitOfOne);
+  if (limited.series.size() == 3) return;
+  if (limited.series.size() != 1 || limited.warnings.size() != 1) Prober::unrecognised("the parameter limit");
+  prober.dialect.limit_warning = limited.warnings.front();
 }
 
 }  // namespace
@@ -171,7 +238,9 @@ Dialect probe_dialect(const Ask& ask) {
   prober.dialect.subquery_step = std::llround(subquery_step * 1000);
   probe_syntax(prober);
   probe_arithmetic(prober);
+  probe_series(prober);
   probe_annotations(prober);
+  probe_parameters(prober);
   return prober.dialect;
 }
 

@@ -19,7 +19,7 @@ struct ProbeReply {
 
 inline constexpr Time kProbeTime = 6000 * kSecond;
 
-enum class ProbeKind : std::uint8_t { AtProbeTime, RangeFromProbeTime };
+enum class ProbeKind : std::uint8_t { AtProbeTime, RangeFromProbeTime, WithLimitOfOne, WithBadLookback };
 
 // Nothing if the server refuses the query as malformed.
 using Ask = std::function<std::optional<ProbeReply>(const std::string& query, ProbeKind kind)>;

@@ -18,12 +18,9 @@ void check_label_length(const std::string& value) {
 
 const std::string& text_argument(const Expr& call, std::size_t index) { return call.args[index].get<String>().value; }
 
-const std::string& label_argument(const Expr& call, std::size_t index) {
-  const std::string& name = text_argument(call, index);
-  if (!is_plain_label_name(name) || !is_supported_label(name, "")) {
-    fail(ErrorCode::Unsupported, "versions differ on the label name '" + name + "'");
-  }
-  return name;
+const std::string& label_argument(const Expr& call, std::size_t index, const Dialect& dialect) {
+  check_label_name(text_argument(call, index), dialect);
+  return text_argument(call, index);
 }
 
 std::string_view group_named(const std::string& name, const RE2& regex, std::span<const std::string_view> groups) {
@@ -55,8 +52,15 @@ std::string expand(std::string_view pattern, const RE2& regex, std::span<const s
 
 }  // namespace
 
+void check_label_name(const std::string& name, const Dialect& dialect) {
+  if (name.empty() || (!dialect.makes_utf8_labels && !is_plain_label_name(name))) {
+    fail(ErrorCode::InvalidArgument, "'" + name + "' is not a label's name");
+  }
+  if (!is_supported_label(name, "")) fail(ErrorCode::Unsupported, "versions differ on the label name '" + name + "'");
+}
+
 void label_replace(const Expr& call, Matrix& input, const Dialect& dialect) {
-  const std::string& target = label_argument(call, 1);
+  const std::string& target = label_argument(call, 1, dialect);
   const auto regex = compile_regex(text_argument(call, 4), dialect);
   std::vector<std::string_view> groups(static_cast<std::size_t>(regex->NumberOfCapturingGroups()) + 1);
   for (Labels& labels : input.labels) {
@@ -67,10 +71,11 @@ void label_replace(const Expr& call, Matrix& input, const Dialect& dialect) {
   }
 }
 
-void label_join(const Expr& call, Matrix& input) {
-  const std::string& target = label_argument(call, 1);
+void label_join(const Expr& call, Matrix& input, const Dialect& dialect) {
+  const std::string& target = label_argument(call, 1, dialect);
   std::vector<std::string> sources;
-  for (std::size_t index = 3; index < call.args.size(); ++index) sources.push_back(label_argument(call, index));
+  for (std::size_t index = 3; index < call.args.size(); ++index)
+    sources.push_back(label_argument(call, index, dialect));
   for (Labels& labels : input.labels) {
     std::string joined;
     for (const std::string& source : sources) {
@@ -86,11 +91,9 @@ Matrix absent(const Expr& argument, const Matrix& input) {
   if (const auto* selector = argument.as<Selector>()) {
     for (const Matcher& matcher : selector->matchers) {
       if (matcher.name == kMetricName || matcher.kind != Matcher::Kind::Equal) continue;
-      // The upstream's result then depends on the order in which the matchers were typed.
-      if (std::ranges::count(selector->matchers, matcher.name, &Matcher::name) > 1) {
-        fail(ErrorCode::Unsupported, "absent of a selector with two matchers on one label");
+      if (std::ranges::count(selector->matchers, matcher.name, &Matcher::name) == 1) {
+        labels.append(matcher.name, matcher.value);
       }
-      labels.append(matcher.name, matcher.value);
     }
   }
   Matrix result({labels}, input.steps(), Slack::None);

@@ -7,7 +7,9 @@ namespace precis::promql {
 
 // Both change labels only, and may leave rows with the same ones.
 void label_replace(const Expr& call, Matrix& input, const Dialect& dialect);
-void label_join(const Expr& call, Matrix& input);
+void label_join(const Expr& call, Matrix& input, const Dialect& dialect);
+// Fails unless a function may make or read a label of this name.
+void check_label_name(const std::string& name, const Dialect& dialect);
 
 // A 1 at each step at which `input`, the value of `argument`, has nothing.
 Matrix absent(const Expr& argument, const Matrix& input);

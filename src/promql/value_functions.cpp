@@ -26,14 +26,6 @@ double calendar_field(Id function, double time) {
   }
 }
 
-// As Go's math.Max: an infinity on its own side wins even over NaN.
-double larger(double left, double right) {
-  if (left == kInfinity || right == kInfinity) return kInfinity;
-  if (std::isnan(left) || std::isnan(right)) return kNaN;
-  return left > right || (left == right && std::signbit(right)) ? left : right;
-}
-double smaller(double left, double right) { return -larger(-left, -right); }
-
 double compute(Id function, double value, double first, double second) {
   switch (function) {
     case Id::Abs: return std::abs(value);
@@ -61,7 +53,9 @@ double compute(Id function, double value, double first, double second) {
     case Id::Rad: return value * std::numbers::pi / 180;
     case Id::Deg: return value * 180 / std::numbers::pi;
     case Id::Clamp: return second < first ? kAbsent : larger(first, smaller(second, value));
+    case Id::MaxOf:
     case Id::ClampMin: return larger(first, value);
+    case Id::MinOf:
     case Id::ClampMax: return smaller(first, value);
     default: return calendar_field(function, value);
   }

@@ -215,6 +215,8 @@ Value evaluate_in_order(const WindowCall& call, std::size_t step, Samples window
     }
     case Id::Smoothing: return {smooth(window, call.parameters[0][step], call.parameters[1][step])};
     case Id::MadOverTime: {
+      const auto is_nan = [](const Sample& sample) { return std::isnan(sample.value); };
+      if (call.dialect->mad_of_nan_is_nan && std::ranges::any_of(window, is_nan)) return {kNaN};
       const double median = quantile_of(0.5, window, std::identity());
       return {quantile_of(0.5, window, [&](double value) { return std::abs(value - median); })};
     }

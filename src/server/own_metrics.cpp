@@ -32,12 +32,20 @@ std::string own_metrics(const QueryCounts& queries, const metrics::Meters& meter
                   meters.bytes) +
          single("series", "Series that feeds follow.", meters.series) +
          single("evictions_total", "Pieces of state dropped to stay under --memory-limit.", meters.evictions) +
-         single("remote_reads_total", "Remote read requests sent to the upstream.", meters.reads) +
-         single("remote_read_bytes_total", "Bytes received by remote read.", meters.read_bytes) +
+         single("remote_reads_total", "Reads of raw samples sent to the upstream.", meters.reads) +
+         single("remote_read_bytes_total", "Bytes of raw samples received.", meters.read_bytes) +
          single("tail_reads_total", "Rereads of an open window that fetched only its newest samples.",
                 meters.tail_reads) +
          single("rechecks_total", "Times that the upstream showed a sign that old data had changed.", meters.rechecks) +
-         single("background_runs_total", "Queries run ahead of their requests.", meters.background_runs);
+         single("background_runs_total", "Queries run ahead of their requests.", meters.background_runs) +
+         single("delegated_queries_total", "Queries sent to the upstream for steps to keep.",
+                meters.delegated_queries) +
+         single("audits_total", "Times that old steps were asked for again, to see whether they had changed.",
+                meters.audits) +
+         single("audit_changes_total", "Audits that found a change, and dropped a query's steps.",
+                meters.audit_changes) +
+         single("comparisons_total", "Answers that were compared with the upstream's afterwards.", meters.comparisons) +
+         single("mismatches_total", "Comparisons that found a wrong answer.", meters.mismatches);
 }
 
 }  // namespace precis::server

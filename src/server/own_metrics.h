@@ -7,11 +7,12 @@
 #include <string_view>
 
 #include "metrics/meters.h"
+#include "metrics/request.h"
 
 namespace precis::server {
 
-enum class Execution : std::uint8_t { Summary, Raw, Forwarded };
-inline constexpr std::array<std::string_view, 3> kExecutionNames{"summary", "raw", "forwarded"};
+using metrics::Execution;
+using metrics::kExecutionNames;
 
 using QueryCounts = std::array<std::atomic<std::uint64_t>, kExecutionNames.size()>;
 

@@ -88,7 +88,7 @@ Result<http::Response> Proxy::answer(const http::Request& request, bool strict, 
       cancellation.within(clock_span(std::min(parsed->timeout.value_or(kDefaultTimeout), kDefaultTimeout)));
   return service_.answer(identity_of(request.headers), parsed->request, limited)
       .transform([&](metrics::Answer&& answer) {
-        const auto execution = std::to_underlying(answer.pieces.reused > 0 ? Execution::Summary : Execution::Raw);
+        const auto execution = std::to_underlying(answer.execution());
         ++queries_.at(execution);
         http::Response response = with_body("application/json", std::move(answer.body));
         if (parsed->request.encoding == http::Encoding::Gzip) response.headers.add("Content-Encoding", "gzip");

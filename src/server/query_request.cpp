@@ -16,6 +16,11 @@ constexpr Millis kPointLimit = 11'000;
 // Prometheus's arithmetic in nanoseconds holds only this far from the epoch.
 constexpr Time kFurthestTime = 290 * kYear;
 
+// They change the answer of Thanos or VictoriaMetrics, in the same way at every step.
+constexpr auto kPassedOn = std::to_array<std::string_view>(
+    {"dedup", "deny_partial_response", "engine", "extra_filters", "extra_filters[]", "extra_label", "max_lookback",
+     "max_source_resolution", "partial_response", "replicaLabels", "replicaLabels[]", "round_digits", "storeMatch[]"});
+
 [[noreturn]] void malformed(std::string_view name) {
   fail(ErrorCode::InvalidArgument, "the parameter '" + std::string(name) + "' is missing or malformed");
 }
@@ -90,6 +95,21 @@ metrics::Times range_times(const http::Form& parameters) {
   return {*start, *end, *step};
 }
 
+// Zero or less is the server's own.
+Millis lookback_parameter(const http::Form& parameters) {
+  const std::string_view text = value_of(parameters, "lookback_delta");
+  if (parse_seconds(text).value_or(1) <= 0 || parse_duration(text) == 0) return 0;
+  return duration_parameter(parameters, "lookback_delta").value_or(0);
+}
+
+std::size_t limit_parameter(const http::Form& parameters) {
+  const std::string_view text = value_of(parameters, "limit");
+  std::uint32_t limit = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), limit);
+  if (!text.empty() && (error != std::errc{} || end != text.end())) malformed("limit");
+  return limit;
+}
+
 ParsedQuery read(const http::Request& request) {
   if (request.method != "GET" && request.method != "POST")
     fail(ErrorCode::Unsupported, "the method is not GET or POST");
@@ -100,14 +120,20 @@ ParsedQuery read(const http::Request& request) {
   }
   const bool is_range = request.path().ends_with("_range");
   const http::Form parameters = parameters_of(request);
-  for (const auto& [name, value] : parameters) {
-    const bool known = name == "query" || name == "timeout" ||
-                       (is_range ? name == "start" || name == "end" || name == "step" : name == "time");
-    if (!known) fail(ErrorCode::Unsupported, "precis does not follow the parameter '" + name + "'");
-  }
-
   ParsedQuery parsed{.request = {.query = std::string(value_of(parameters, "query"))},
                      .timeout = duration_parameter(parameters, "timeout")};
+  for (const auto& [name, value] : parameters) {
+    const bool known = name == "query" || name == "timeout" || name == "lookback_delta" || name == "limit" ||
+                       (is_range ? name == "start" || name == "end" || name == "step" : name == "time");
+    if (known) continue;
+    if (!std::ranges::contains(kPassedOn, name)) {
+      fail(ErrorCode::Unsupported, "precis does not follow the parameter '" + name + "'");
+    }
+    parsed.request.passed.emplace_back(name, value);
+  }
+  std::ranges::stable_sort(parsed.request.passed, {}, &http::Form::value_type::first);
+  parsed.request.lookback = lookback_parameter(parameters);
+  parsed.request.limit = limit_parameter(parameters);
   const Time now = is_range ? 0 : time_parameter(parameters, "time").value_or(wall_time());
   parsed.request.times = is_range ? range_times(parameters) : metrics::Times{now, now};
   parsed.request.is_alert = absl::EqualsIgnoreCase(request.headers.get("FromAlert"), "true");

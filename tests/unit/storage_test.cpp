@@ -45,6 +45,15 @@ TEST(XorChunk, DecodesAnyPartOfWhatItEncodes) {
   });
 }
 
+// Fuzzing found that such a chunk could be read as samples out of order.
+TEST(XorChunk, RefusesTimeThatDoesNotMoveForward) {
+  for (const Time second : {1000, 900}) {
+    const std::vector<Sample> samples{{500, 1}, {1000, 1}, {second, 1}, {2000, 1}};
+    std::vector<Sample> decoded;
+    EXPECT_EQ(attempt([&] { XorChunk::encode(samples).decode(kAllTime, decoded); }).error().code, ErrorCode::Corrupt);
+  }
+}
+
 TEST(XorChunk, RefusesOrSurvivesDamage) {
   for_seeds(3000, [](Chance& chance) {
     const XorChunk chunk = XorChunk::encode(chance.samples(3 + chance.below(100)));

@@ -1,0 +1,64 @@
+#include <absl/strings/numbers.h>
+#include <re2/re2.h>
+
+#include <fstream>
+
+#include "cli/command.h"
+#include "server/verify.h"
+
+namespace precis::cli {
+namespace {
+
+using server::VerifyOptions;
+
+std::optional<Time> parse_unix_time(const std::string& text) {
+  std::uint32_t seconds = 0;
+  return absl::SimpleAtoi(text, &seconds) ? std::optional(seconds * kSecond) : std::nullopt;
+}
+
+void add_header(http::Headers& headers, const std::string& text) {
+  std::string name;
+  std::string value;
+  if (!RE2::FullMatch(text, R"(([\w-]+): *([ -~]*))", &name, &value)) {
+    throw CLI::ValidationError("--header", "it must be 'Name: value', on one line");
+  }
+  headers.add(name, value);
+}
+
+void add_verify_flags(CLI::App& verify, VerifyOptions& options) {
+  verify.add_option("--upstream", options.upstream.url, "The server to compare with")->type_name("URL")->required();
+  verify
+      .add_option_function<std::vector<std::string>>(
+          "--header",
+          [&options](const std::vector<std::string>& texts) {
+            for (const std::string& text : texts) add_header(options.headers, text);
+          },
+          "Sent with every request, such as a tenant or a credential; may be repeated")
+      ->type_name("'NAME: VALUE'")
+      ->allow_extra_args(false);
+  add_parsed(verify, "--at", options.end, parse_unix_time, "a time in whole seconds since 1970",
+             "When each query's last refresh ends; by default, a minute ago")
+      ->type_name("SECONDS");
+  add_parsed(verify, "--allowed-lateness", options.allowed_lateness, parse_duration, "a duration such as 10m",
+             "As for serve")
+      ->type_name("DURATION");
+  verify.add_option("--upstream-ca-file", options.upstream.ca_file, "As for serve")->type_name("FILE");
+}
+
+const Command kVerify("verify", "Compare precis with the upstream: agreement and speed-up for each query",
+                      [](CLI::App& flags) -> Action {
+                        const auto options = std::make_shared<VerifyOptions>();
+                        const auto path = std::make_shared<std::string>();
+                        add_verify_flags(flags, *options);
+                        flags.add_option("WORKLOAD", *path, "The queries, as YAML or JSON")->required();
+                        return [options, path] {
+                          return attempt([&] {
+                            server::verify(value_or_fail(planner::parse_workload(
+                                               (std::ostringstream() << std::ifstream(*path).rdbuf()).str())),
+                                           *options);
+                          });
+                        };
+                      });
+
+}  // namespace
+}  // namespace precis::cli
