@@ -1,7 +1,9 @@
 """In front of a real VictoriaMetrics, whose answers are the reference."""
 
+import json
 import math
 import random
+import subprocess
 import time
 
 import pytest
@@ -10,9 +12,9 @@ from dataset import HOUR, MINUTE, counter, every, series
 
 from harness.client import GZIP, STRICT, Query
 from harness.remote_write import STALE
-from harness.servers import VICTORIA_METRICS, VictoriaMetrics
+from harness.servers import PRECIS, VICTORIA_METRICS, VictoriaMetrics
 
-pytestmark = pytest.mark.skipif(
+needs_victoria = pytest.mark.skipif(
     not VICTORIA_METRICS.exists(), reason="VictoriaMetrics is not installed: it comes from Debian, by apt"
 )
 AUTO = {}
@@ -86,6 +88,7 @@ def victoria(start, now):
     return server
 
 
+@needs_victoria
 def test_metricsql_ranges(victoria, precis_for, now):
     precis = precis_for(victoria, *NO_STALENESS)
     for promql in STITCHED:
@@ -111,6 +114,7 @@ def test_metricsql_ranges(victoria, precis_for, now):
     delegated(precis, victoria, Query("sparse", last + 10 * MINUTE, 3 * HOUR, 60))
 
 
+@needs_victoria
 def test_the_newest_points_are_held_back_as_it_holds_them(victoria, precis_for):
     precis = precis_for(victoria, *NO_STALENESS)
 
@@ -125,6 +129,7 @@ def test_the_newest_points_are_held_back_as_it_holds_them(victoria, precis_for):
     eventually(lambda: agrees(Query('last_over_time(temperature{instance="db-0"}[2h])', time.time()), STRICT), 60)
 
 
+@needs_victoria
 def test_windows_and_sketches_come_from_its_export(victoria, shim_for, precis_for, now):
     shim = shim_for(victoria)
     precis = precis_for(shim, *NO_STALENESS)
@@ -149,6 +154,7 @@ def test_windows_and_sketches_come_from_its_export(victoria, shim_for, precis_fo
     assert "inside a line" in precis.ask(Query("max_over_time(requests_total[2h])", now - HOUR), STRICT).reason
 
 
+@needs_victoria
 def test_precis_is_never_staler_than_its_cache(victoria, precis_for, now):
     precis = precis_for(victoria, *NO_STALENESS)
     panel, window = Query("count(temperature)", now, 3 * HOUR, 60), Query("sum(count_over_time(temperature[3h]))", now - MINUTE)
@@ -169,6 +175,7 @@ def test_precis_is_never_staler_than_its_cache(victoria, precis_for, now):
     assert [len(set(bodies)) for bodies in zip(*seen, strict=True)] == [3, 3]
 
 
+@needs_victoria
 def test_without_its_resets_only_a_stated_lateness_is_served(start, shim_for, precis_for, now):
     victoria = start(VictoriaMetrics("-search.disableAutoCacheReset"))
     victoria.write(series("m", every(15, now - 2 * HOUR, now)))
@@ -183,3 +190,30 @@ def test_without_its_resets_only_a_stated_lateness_is_served(start, shim_for, pr
         precis = precis_for(upstream, "--allowed-lateness", "10m", *NO_STALENESS)
         delegated(precis, victoria, query)
         reused(precis, victoria, query, AUTO)
+
+
+def test_metricsql_is_a_front_end_of_the_planner(tmp_path):
+    def plan(**queries):
+        listed = [{"name": name, "every": "1m", **query} for name, query in queries.items()]
+        (tmp_path / "workload.json").write_text(json.dumps({"queries": listed}))
+        command = [PRECIS, "plan", tmp_path / "workload.json", "--format", "json"]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    day = {"range": "24h", "step": "1m"}
+    done = plan(
+        promql={"promql": 'max_over_time(m{job="a"}[1d])'},
+        template={"metricsql": 'WITH (f(x) = max_over_time(x{job="a"}[24h]) keep_metric_names) f(m)'},
+        panel={"metricsql": "sum(rate(requests_total)) default 0", **day},
+        running={"metricsql": "running_sum(m)", **day},
+        instant={"metricsql": "rate(m[1d])"},
+    )
+    assert done.returncode == 0, done.stderr
+    queries = {query["name"]: query for query in json.loads(done.stdout)["queries"]}
+    summaries = {summary["id"]: summary for summary in json.loads(done.stdout)["summaries"]}
+    assert set(queries["promql"]["summaries"]) & set(queries["template"]["summaries"])
+    assert {summaries[id]["source"] for id in queries["panel"]["summaries"]} == {"requests_total"}
+    assert (queries["running"]["summaries"], "whole range" in json.dumps(queries["running"])) == ([], True)
+    assert queries["instant"]["summaries"] == []
+    for text, cause in (("rait(m)", "no function rait()"), ("WITH (f(x) = x) f()", "takes 1 arguments")):
+        refused = plan(bad={"metricsql": text})
+        assert (refused.returncode, cause in refused.stderr) == (1, True), refused.stderr

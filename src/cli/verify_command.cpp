@@ -1,10 +1,9 @@
 #include <absl/strings/numbers.h>
 #include <re2/re2.h>
 
-#include <fstream>
-
 #include "cli/command.h"
 #include "server/verify.h"
+#include "server/workload_file.h"
 
 namespace precis::cli {
 namespace {
@@ -51,14 +50,12 @@ const Command kVerify("verify", "Compare precis with the upstream: agreement and
                         const auto path = std::make_shared<std::string>();
                         add_verify_flags(flags, *options);
                         flags.add_option("WORKLOAD", *path, "The queries, as YAML or JSON")->required();
-                        return [options, path] {
-                          return attempt([&] {
-                            server::verify(value_or_fail(planner::parse_workload(
-                                               (std::ostringstream() << std::ifstream(*path).rdbuf()).str())),
-                                           *options);
-                          });
-                        };
-                      });
+                        return [options, path]() -> Result<void> {
+ Result<planner::Workload> workload = attempt([&] { return server::read_workload_file(*path); });
+ if (!workload) return std::unexpected(Error{ErrorCode::Unavailable, *path + ": " + workload.error().message});
+ return attempt([&] { server::verify(*std::move(workload), *options); });
+};
+});
 
 }  // namespace
 }  // namespace precis::cli

@@ -5,6 +5,8 @@
 #include "planner/plan.h"
 #include "promql/accuracy.h"
 #include "promql/lower.h"
+#include "promql/metricsql_lower.h"
+#include "promql/metricsql_subset.h"
 #include "promql/parser.h"
 #include "promql/printer.h"
 
@@ -14,23 +16,44 @@ namespace {
 // Both sides are read in one dialect, since the default step of a subquery is not known at start-up.
 Result<promql::Expr> parse_leniently(const std::string& text) { return promql::parse(text, promql::lenient_dialect()); }
 
+Result<promql::Expr> parse_exact_metricsql(const std::string& text) {
+  return promql::parse(text, promql::metricsql::dialect());
+}
+
+// What a query is found by, in each language that it can be read in.
+std::vector<std::string> meanings_of(const std::string& text) {
+  std::vector<std::string> meanings;
+  for (const Result<promql::Expr>& expr : {parse_leniently(text), parse_exact_metricsql(text)}) {
+    if (expr) meanings.push_back(promql::print(*expr));
+  }
+  return meanings;
+}
+
+std::vector<planner::Demand> demands_of(const planner::WorkloadQuery& declared, const summary::AccuracyTarget& accuracy) {
+  const bool is_promql = declared.language == planner::Language::PromQL;
+  const Result<promql::Expr> expr = is_promql ? parse_leniently(declared.text) : parse_exact_metricsql(declared.text);
+  if (!is_promql && !(expr && is_worth_exporting(declared.step, accuracy, declared.pin))) {
+    return promql::metricsql::lower_delegated(declared.text, declared.range, declared.step);
+  }
+  return promql::lower(value_or_fail(expr), declared.range, declared.step, accuracy, promql::lenient_dialect()).demands;
+}
+
 }  // namespace
 
 planner::Query lower_declared(const planner::WorkloadQuery& declared, const planner::Facts& facts) {
-  if (declared.language != planner::Language::PromQL) declared.refuse("there is no front end for MetricsQL");
   planner::Query query = declared.to_query();
-  const Result<promql::Expr> expr = parse_leniently(declared.text);
-  if (!expr && (expr.error().code != ErrorCode::Unsupported || declared.pin.any()))
-    declared.refuse(expr.error().message);
-  if (!expr) {
-    query.why_no_demands = expr.error().message;
-    return query;
-  }
   const auto stated = promql::accuracy_in_comment(declared.text);
   if (!stated) declared.refuse(stated.error().message);
   query.accuracy = stated->value_or(query.accuracy);
-  query.demands =
-      promql::lower(*expr, declared.range, declared.step, query.accuracy, promql::lenient_dialect()).demands;
+  auto demands = attempt([&] { return demands_of(declared, query.accuracy); });
+  if (!demands && (demands.error().code != ErrorCode::Unsupported || declared.pin.any())) {
+    declared.refuse(demands.error().message);
+  }
+  if (!demands) {
+    query.why_no_demands = demands.error().message;
+    return query;
+  }
+  query.demands = *std::move(demands);
   if (const Result<void> fits = planner::check_pin(query, facts); !fits) declared.refuse(fits.error().message);
   return query;
 }
@@ -46,19 +69,20 @@ Declarations::Declarations(planner::Workload declared) : workload_(std::move(dec
           "precis reads every metric from the upstream, so 'raw_data_retained' must be true and 'pushed' false");
     }
     query.accuracy = lowered.accuracy;
-    if (const auto expr = parse_leniently(query.text)) by_expression_.emplace(promql::print(*expr), index);
+    for (std::string& meaning : meanings_of(query.text)) by_expression_.emplace(std::move(meaning), index);
   }
 }
 
-const planner::WorkloadQuery* Declarations::find(const CompiledQuery& query, Millis step) const {
+const planner::WorkloadQuery* Declarations::find(const std::string& text, Millis step) const {
   if (by_expression_.empty()) return nullptr;
-  const auto [first, last] = by_expression_.equal_range(
-      parse_leniently(query.text).transform([](const promql::Expr& expr) { return promql::print(expr); }).value_or(""));
   const planner::WorkloadQuery* found = nullptr;
-  for (auto entry = first; entry != last; ++entry) {
-    const planner::WorkloadQuery& declared = workload_.queries[entry->second];
-    if (declared.step == step) return &declared;
-    if (declared.step != 0 && step != 0 && (found == nullptr || declared.accuracy.is_exact())) found = &declared;
+  for (const std::string& meaning : meanings_of(text)) {
+    const auto [first, last] = by_expression_.equal_range(meaning);
+    for (auto entry = first; entry != last; ++entry) {
+      const planner::WorkloadQuery& declared = workload_.queries[entry->second];
+      if (declared.step == step) return &declared;
+      if (declared.step != 0 && step != 0 && (found == nullptr || declared.accuracy.is_exact())) found = &declared;
+    }
   }
   return found;
 }

@@ -8,8 +8,14 @@
 
 namespace precis::metrics {
 
-// The demands of a workload's PromQL query. Fails, naming the line, on one that does not parse or whose pin does not
-// fit it. One that is valid, but that precis does not evaluate, has none.
+// Whether to compute a query from VictoriaMetrics's raw samples, where the engine can. It computes a range sooner than
+// it exports the samples, so that is left to it unless a sketch or a pin calls for them.
+inline bool is_worth_exporting(Millis step, const summary::AccuracyTarget& accuracy, const planner::Pin& pin) {
+  return step == 0 || !accuracy.is_exact() || pin.names_summary();
+}
+
+// The demands of a workload's PromQL or MetricsQL query. Fails, naming the line, on one that does not parse or whose
+// pin does not fit it. One that is valid, but for which precis has no plan, has none.
 planner::Query lower_declared(const planner::WorkloadQuery& declared, const planner::Facts& facts);
 
 // The workload file's queries for the upstream, found by meaning and not by spelling.
@@ -24,7 +30,7 @@ class Declarations {
   const std::vector<std::pair<const planner::WorkloadQuery*, planner::Query>>& queries() const { return queries_; }
   // The one with this step. A screen's width changes a panel's step, so a range query also matches one with another,
   // and then an exact one first.
-  const planner::WorkloadQuery* find(const CompiledQuery& query, Millis step) const;
+  const planner::WorkloadQuery* find(const std::string& text, Millis step) const;
 
  private:
   planner::Workload workload_;

@@ -343,7 +343,7 @@ class Run final : public promql::Source {
       write_text(body, grid_.start, promql::format_plain(result.row(0).values[0]));
     } else {
       open_reply(body, "vector");
-      write_vector(body, result, grid_.start);
+      write_vector(body, result, grid_.start + job_.route.times.stamped_later);
     }
     return result.notes;
   }

@@ -146,7 +146,7 @@ void Feed::apply(Interval span, std::vector<Fetched> fetched, Instant began, con
   // An external label that was added since the sighting would make every series look new.
   const auto is_new = [](const Fetched& series) { return !series.slot && !series.chunks.empty(); };
   if (std::ranges::any_of(fetched, is_new) &&
-      read_config(reader_.upstream(), cancellation) != sighting.profile->config) {
+      config_has_changed(reader_.upstream(), sighting.profile->config, cancellation)) {
     fail(ErrorCode::Unavailable, "the upstream's configuration changed during a read");
   }
 

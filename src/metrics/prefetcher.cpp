@@ -161,14 +161,10 @@ void Prefetcher::expect_again(const std::shared_ptr<Tenant>& tenant, const std::
   });
   if (!period && query->declared != nullptr) period = query->declared->every;
   if (!period || !last) return;
-  // The read must end before the request and begin within the staleness before it. The time to spare is split
-  // between a request that is early and one that is late.
   const Instant due = *last + clock_span(*period);
-  const Clock::duration spare = std::clamp<Clock::duration>((staleness_ - run_time) / 2, staleness_ / 8,
-                                                            std::chrono::seconds(2) + (staleness_ / 8));
-  const Clock::duration lead = std::min(run_time + spare, staleness_ - spare);
-  scheduler_.at(due - lead, [this, subject, due, spare](const Cancellation& cancellation) {
-    if (Clock::now() < due) run_ahead(subject, due, due - staleness_ + (spare / 2), cancellation);
+  const ReadAhead ahead = read_ahead(due, run_time, staleness_);
+  scheduler_.at(ahead.start, [this, subject, due, ahead](const Cancellation& cancellation) {
+    if (Clock::now() < due) run_ahead(subject, due, ahead.not_before, cancellation);
   });
 }
 

@@ -21,6 +21,13 @@ constexpr std::string_view kCheaperUpstream = "the upstream answers this for les
        "precis does not follow the parameter '" + std::string(parameter) + "' for this upstream");
 }
 
+bool wants_export(const QueryRequest& request, const Declarations& declarations) {
+  static const planner::WorkloadQuery undeclared;
+  const planner::WorkloadQuery* found = declarations.find(request.query, request.times.step);
+  const planner::WorkloadQuery& declared = found != nullptr ? *found : undeclared;
+  return is_worth_exporting(request.times.step, request.accuracy.value_or(declared.accuracy), declared.pin);
+}
+
 // The request as the engine must take it to answer as this upstream does. Fails if it cannot.
 QueryRequest for_engine(QueryRequest request, const Profile& profile) {
   if (!request.passed.empty()) not_followed(request.passed.front().first);
@@ -90,9 +97,8 @@ Answer Service::evaluate_or_delegate(const std::shared_ptr<Tenant>& tenant, cons
   const bool is_puzzling = !request.passed.empty() && sighting.is_watched && !profile.victoria;
   const bool may_delegate = request.times.is_range() && !request.strict && !is_puzzling;
   const auto delegate = [&] { return delegator_->answer(tenant, request, not_before(request, arrived), cancellation); };
-  // VictoriaMetrics computes a range sooner than it exports the samples, unless a sketch may stand in for them.
-  const bool prefers_upstream =
-      profile.evaluator == promql::Evaluator::OtherPromQL || (profile.victoria && !request.accuracy);
+  const bool prefers_upstream = profile.victoria ? !wants_export(request, runner_->declarations)
+                                                 : profile.evaluator == promql::Evaluator::OtherPromQL;
   if (may_delegate && prefers_upstream) return delegate();
 
   Result<Answer> own = attempt([&] {

@@ -34,7 +34,7 @@ Tenant::Tenant(const http::Client& client, const http::Headers& identity, const 
 }
 
 std::shared_ptr<TrackedQuery> Tenant::query(const QueryRequest& request, const Profile& profile, MakeQuery make) {
-  auto key = std::pair(request.query, request.times.step);
+  auto key = std::pair(request.query, request.setting());
   const auto usable = [&](const auto& query) { return query && query->compiled->profile.get() == &profile; };
   std::unique_lock lock(mutex_);
   if (const auto found = queries_.find(key); found != queries_.end() && usable(found->second)) return found->second;
@@ -107,13 +107,13 @@ bool Tenant::sweep() {
   const std::scoped_lock lock(mutex_);
   erase_if(queries_,
            [](const auto& entry) { return Clock::now() > entry.second->used_at.load() + entry.second->patience(); });
-  Clock::duration patience{};
+  Clock::duration patience = TrackedQuery::kLeastPatience;
   for (const auto& [key, query] : queries_) patience = std::max(patience, query->patience());
   erase_if(derived_, [&](const auto& entry) {
     return Clock::now() > entry.second.state->used_at.load() + patience ||
            std::ranges::any_of(entry.second.feeds, &std::weak_ptr<Feed>::expired);
   });
-  return !queries_.empty() || !feeds_.empty();
+  return !queries_.empty() || !feeds_.empty() || !derived_.empty();
 }
 
 void Tenant::list_evictable(std::vector<Evictable>& list) {

@@ -85,7 +85,7 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
   Share memory_;
 
   std::mutex mutex_;
-  boost::unordered_flat_map<std::pair<std::string, Millis>, std::shared_ptr<TrackedQuery>> queries_;
+  boost::unordered_flat_map<std::pair<std::string, promql::Setting>, std::shared_ptr<TrackedQuery>> queries_;
   boost::unordered_flat_map<std::string, std::shared_ptr<Feed>> feeds_;
   boost::unordered_flat_map<std::string, DerivedEntry> derived_;
   std::weak_ptr<TrackedQuery> last_query_;

@@ -18,6 +18,8 @@ namespace precis::metrics {
 // A query that one identity asks at one step, and what precis has learned from its arrivals.
 class TrackedQuery {
  public:
+  static constexpr auto kLeastPatience = std::chrono::minutes(15);
+
   TrackedQuery(std::unique_ptr<const CompiledQuery> query, const planner::WorkloadQuery* declaration, Meters& meters)
       : compiled(std::move(query)), declared(declaration), memory(meters, Holding::Queries) {
     memory.set(compiled->bytes() + sizeof *this + (1024 * (1 + compiled->selectors.size())));
@@ -69,7 +71,7 @@ class TrackedQuery {
 
   // How long its state outlives its last use.
   Clock::duration patience() {
-    return std::max<Clock::duration>(std::chrono::minutes(15), clock_span(3 * every().value_or(0)));
+    return std::max<Clock::duration>(kLeastPatience, clock_span(3 * every().value_or(0)));
   }
 
  private:

@@ -45,6 +45,12 @@ std::optional<Grouping> seen_of_side(const Binary& binary, std::size_t side) {
   return seen;
 }
 
+bool has_nan(const Matrix& matrix) {
+  const auto is_nan = [](double value) { return std::isnan(value) && !is_absent(value); };
+  return std::ranges::any_of(std::views::iota(std::size_t{0}, matrix.rows()),
+                             [&](std::size_t index) { return std::ranges::any_of(matrix.row(index).values, is_nan); });
+}
+
 bool has_any(const Matrix& matrix, std::size_t step) {
   return std::ranges::any_of(std::views::iota(std::size_t{0}, matrix.rows()),
                              [&](std::size_t index) { return matrix.row(index).has(step); });
@@ -233,7 +239,9 @@ Matrix Engine::aggregate_with(const Expr& expr, double parameter, const Grid& gr
   if (const auto sketch = options_.sketches.find(expr.id); sketch != options_.sketches.end() && usual_parameter) {
     return estimate(expr, sketch->second, parameter, grid);
   }
-  if (std::optional<Matrix> found = seen ? std::nullopt : source_.aggregated(expr, parameter, grid)) {
+  std::optional<Matrix> found = seen ? std::nullopt : source_.aggregated(expr, parameter, grid);
+  // MetricsQL leaves a series that gives NaN out of its group, which merged series cannot do.
+  if (found && !(dialect().is_metricsql && has_nan(*found))) {
     std::ranges::move(std::exchange(found->notes, {}), std::back_inserter(notes_));
     return *std::move(found);
   }

@@ -72,7 +72,6 @@ Traits traits_of(std::string_view name) {
 }  // namespace
 
 bool is_aggregate(std::string_view name) { return traits_of(name).role == Role::Aggregate; }
-bool is_rollup(std::string_view name) { return traits_of(name).role == Role::Rollup; }
 bool is_known(std::string_view name) { return traits_of(name).role != Role::Unknown; }
 bool works_step_by_step(std::string_view name) { return traits_of(name).sees == Sees::OneStep; }
 

@@ -6,8 +6,6 @@
 namespace precis::promql::metricsql {
 
 bool is_aggregate(std::string_view name);
-// A function of a window of samples.
-bool is_rollup(std::string_view name);
 // Any function or aggregate that VictoriaMetrics has.
 bool is_known(std::string_view name);
 // Whether its value at a step is the same in whatever range it is asked for.
