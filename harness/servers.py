@@ -164,6 +164,13 @@ class VictoriaMetrics(Server):
                 raise RuntimeError("VictoriaMetrics did not reset its cache")
             time.sleep(0.2)
 
+    def merge(self) -> None:
+        """Does now what it would have done in the background over the hours that were loaded."""
+        self.get("/internal/force_merge")
+        time.sleep(1)
+        while self.metric("vm_active_force_merges"):
+            time.sleep(1)
+
     def command(self) -> Sequence[str | Path]:
         return [
             VICTORIA_METRICS,

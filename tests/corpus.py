@@ -84,7 +84,9 @@ class Case:
         def target(number):
             shared = {label: f"{label}-{number}" for label in {"instance", *listed} - {"le"}}
             for matchers in selectors:
-                shared |= {label: value_for(matchers[label], shared.get(label, f"{label}-{number}")) for label in matchers}
+                shared |= {
+                    label: value_for(matchers[label], shared.get(label, f"{label}-{number}")) for label in matchers
+                }
             return {label: value for label, value in shared.items() if label not in ("le", "__name__")}
 
         targets = [target(number) for number in range(3)]

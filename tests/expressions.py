@@ -23,7 +23,9 @@ def random_expression(chance, depth=3):
             return f"{pick(WINDOWS)}({selector}[{pick(['45s', '5m', '47m', '2h'])}]{offset()})"
         case 2 | 3:
             aggregator = pick(AGGREGATORS)
-            parameter = {"quantile": f"{pick(RANKS)}, ", "topk": pick(["1, ", "2, ", "time() % 4, "])}.get(aggregator, "")
+            parameter = {"quantile": f"{pick(RANKS)}, ", "topk": pick(["1, ", "2, ", "time() % 4, "])}.get(
+                aggregator, ""
+            )
             return f"{aggregator} {pick(GROUPINGS)} ({parameter}{inner()})"
         case 4:
             return f"({inner()}) {pick(OPERATORS)} {pick(MATCHING)} -(-({inner()}))"

@@ -48,7 +48,9 @@ def test_native_histograms(start, version, precis_for):
     for promql in queries:
         pieces = reused(precis, prometheus, Query(promql, NOW + MINUTE, 2 * HOUR, 15), GZIP).pieces
         assert pieces == {"reused": 212, "built": 269}  # The hour that was still open, and the new minute.
-    assert "histograms" in reused(precis, prometheus, Query("h", START + HOUR, 1200, 15), AUTO).json()["data"]["result"][0]
+    assert (
+        "histograms" in reused(precis, prometheus, Query("h", START + HOUR, 1200, 15), AUTO).json()["data"]["result"][0]
+    )
     forwarded(precis, prometheus, Query("h", NOW), "")
 
 
@@ -113,7 +115,10 @@ class Gateway:
             form |= {edge: str(float(form[edge]) // 60 * 60) for edge in ("start", "end")}
         if "step" in form and "vector(" not in form["query"]:
             self.ranges.append(float(form["end"]) - float(form["start"]))
-        call.body, call.upstream_port = urllib.parse.urlencode(form).encode(), self.tenants[call.headers[self.header]].port
+        call.body, call.upstream_port = (
+            urllib.parse.urlencode(form).encode(),
+            self.tenants[call.headers[self.header]].port,
+        )
         status, headers, body = call.relay(call.target.removeprefix(self.PREFIX))
         if "vector(" in form["query"] or "Content-Encoding" in headers:
             return status, headers, body

@@ -10,7 +10,9 @@ from harness.servers import ROOT
 RUNNER = ROOT / "build/release/promql-script"
 NATIVE_HISTOGRAMS = "a series holds native histograms|operators that trim native histograms"
 EXPERIMENTAL = r"(fill|histogram_quantiles|info|limit_ratio|limitk|sort_by_label\w*|start_timestamp|ts_of_\w+)\(\)"
-MAY_BE_SKIPPED = re.compile(f"{NATIVE_HISTOGRAMS}|behind a flag|does not evaluate ({EXPERIMENTAL}|anchored or smoothed)")
+MAY_BE_SKIPPED = re.compile(
+    f"{NATIVE_HISTOGRAMS}|behind a flag|does not evaluate ({EXPERIMENTAL}|anchored or smoothed)"
+)
 
 SCRIPT = """
 load 1m

@@ -31,7 +31,16 @@ def doubled(call):
 def verify(tmp_path):
     def run(upstream, *flags, workload=WORKLOAD):
         (tmp_path / "workload.json").write_text(json.dumps(workload))
-        command = [PRECIS, "verify", "--upstream", upstream.url, "--at", str(END - 600), *flags, tmp_path / "workload.json"]
+        command = [
+            PRECIS,
+            "verify",
+            "--upstream",
+            upstream.url,
+            "--at",
+            str(END - 600),
+            *flags,
+            tmp_path / "workload.json",
+        ]
         done = subprocess.run(command, capture_output=True, text=True)
         return done, {line.split()[0]: line.split(maxsplit=1)[1] for line in done.stdout.splitlines()[1:]}
 

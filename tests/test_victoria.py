@@ -47,12 +47,16 @@ NEVER_STITCHED = [
     "sum(temperature) by (instance) limit 200",
 ]
 EXPORTED = [
-    *(f"{name}_over_time({metric}[2h])" for name in ["sum", "avg", "min", "max", "count", "last", "present"] for metric in ["temperature", "odd"]),
+    *(
+        f"{name}_over_time({metric}[2h])"
+        for name in ["sum", "avg", "min", "max", "count", "last", "present"]
+        for metric in ["temperature", "odd"]
+    ),
     "quantile_over_time(0.9, temperature[2h] offset 7m)",
     "median_over_time(temperature[90m])",
     'sum by (job) (count_over_time(temperature{instance=~".*-[01]"}[2h]) keep_metric_names)',
-    "WITH (all(f) = max(f) without (instance)) all(max_over_time(temperature[2h])) - all(min_over_time(temperature[1h]))",
-    "0 * avg(sum_over_time(odd[1h])) by (number) + 1",
+    "WITH (f(x) = max(x) without (instance)) f(max_over_time(temperature[2h])) - f(min_over_time(temperature[1h]))",
+    "0 * avg(sum_over_time(odd[4h])) by (number) + 1",
 ]
 
 
@@ -67,7 +71,9 @@ def fill(victoria, now):
             target = {"job": job, "instance": f"{job}-{number}"}
             ending = [(times[-1] + 15, STALE)]
             found.append(series("requests_total", [*counter(chance, times, 1), *ending], **target))
-            found.append(series("temperature", [*((at, round(chance.gauss(20, 15), 3)) for at in times), *ending], **target))
+            found.append(
+                series("temperature", [*((at, round(chance.gauss(20, 15), 3)) for at in times), *ending], **target)
+            )
     for number, special in enumerate([math.inf, -math.inf, STALE, 1e21]):
         value = lambda at, special=special: special if at % 1800 == 0 else at % 7  # noqa: E731
         found.append(series("odd", every(30, now - 5 * HOUR, now + 20 * MINUTE, value), number=str(number), Zone="z"))
@@ -92,7 +98,9 @@ def victoria(start, now):
 def test_metricsql_ranges(victoria, precis_for, now):
     precis = precis_for(victoria, *NO_STALENESS)
     for promql in STITCHED:
-        assert delegated(precis, victoria, Query(promql, now - 40 * MINUTE, 3 * HOUR, 60)).json()["data"]["result"], promql
+        assert delegated(precis, victoria, Query(promql, now - 40 * MINUTE, 3 * HOUR, 60)).json()["data"]["result"], (
+            promql
+        )
         assert reused(precis, victoria, Query(promql, now, 3 * HOUR, 60), GZIP).pieces == {"reused": 141, "built": 40}
         # VictoriaMetrics moves this range onto the minute.
         assert reused(precis, victoria, Query(promql, now + 17.5, 3 * HOUR, 60), AUTO).pieces["built"] <= 14
@@ -132,7 +140,8 @@ def test_the_newest_points_are_held_back_as_it_holds_them(victoria, precis_for):
 @needs_victoria
 def test_windows_and_sketches_come_from_its_export(victoria, shim_for, precis_for, now):
     shim = shim_for(victoria)
-    precis = precis_for(shim, *NO_STALENESS)
+    pinned = [{"metricsql": promql, "every": "1m", "pin": {"pane": "5m"}} for promql in EXPORTED]
+    precis = precis_for(shim, *NO_STALENESS, workload={"queries": pinned})
     for promql in EXPORTED:
         served(precis, victoria, Query(promql, now - 30 * MINUTE + 0.5))
         assert reused(precis, victoria, Query(promql, now - 29 * MINUTE)).json()["data"]["result"], promql
@@ -143,7 +152,15 @@ def test_windows_and_sketches_come_from_its_export(victoria, shim_for, precis_fo
     forwarded(precis, victoria, Query("sum_over_time(odd[40d])", now - HOUR), "retention")
 
     exact = 'quantile_over_time(0.9, temperature{instance="db-0"}[4h])'
-    workload = {"queries": [{"metricsql": exact, "accuracy": {"max_error": 0.02, "accuracy_metric": "relative"}, "pin": {"family": "DDSketch"}}]}
+    workload = {
+        "queries": [
+            {
+                "metricsql": exact,
+                "accuracy": {"max_error": 0.02, "accuracy_metric": "relative"},
+                "pin": {"family": "DDSketch"},
+            }
+        ]
+    }
     sketching = precis_for(victoria, workload=workload)
     for end, execution in ((now - 11 * MINUTE, "raw"), (now - 10 * MINUTE, "summary")):
         reply = sketching.ask(Query(exact, end), STRICT)
@@ -157,10 +174,15 @@ def test_windows_and_sketches_come_from_its_export(victoria, shim_for, precis_fo
 @needs_victoria
 def test_precis_is_never_staler_than_its_cache(victoria, precis_for, now):
     precis = precis_for(victoria, *NO_STALENESS)
-    panel, window = Query("count(temperature)", now, 3 * HOUR, 60), Query("sum(count_over_time(temperature[3h]))", now - MINUTE)
+    panel, window = (
+        Query("count(temperature)", now, 3 * HOUR, 60),
+        Query("sum(count_over_time(temperature[3h]))", now - MINUTE),
+    )
 
     def answers():
-        return served(precis, victoria, panel, AUTO, ("delegated", "summary")).body, served(precis, victoria, window).body
+        return served(precis, victoria, panel, AUTO, ("delegated", "summary")).body, served(
+            precis, victoria, window
+        ).body
 
     seen = [answers()]
     assert reused(precis, victoria, panel, AUTO).body == seen[0][0]
@@ -180,7 +202,9 @@ def test_without_its_resets_only_a_stated_lateness_is_served(start, shim_for, pr
     victoria = start(VictoriaMetrics("-search.disableAutoCacheReset"))
     victoria.write(series("m", every(15, now - 2 * HOUR, now)))
     query = Query("sum(m)", now, HOUR, 60)
-    eventually(lambda: victoria.get("/internal/force_flush") and victoria.ask(query, nocache="1").json()["data"]["result"], 60)
+    eventually(
+        lambda: victoria.get("/internal/force_flush") and victoria.ask(query, nocache="1").json()["data"]["result"], 60
+    )
     forwarded(precis_for(victoria), victoria, query, "--allowed-lateness")
     # As a cluster, whose /metrics are not under a tenant's path.
     hidden = shim_for(victoria)

@@ -29,7 +29,8 @@ std::vector<std::string> meanings_of(const std::string& text) {
   return meanings;
 }
 
-std::vector<planner::Demand> demands_of(const planner::WorkloadQuery& declared, const summary::AccuracyTarget& accuracy) {
+std::vector<planner::Demand> demands_of(const planner::WorkloadQuery& declared,
+                                        const summary::AccuracyTarget& accuracy) {
   const bool is_promql = declared.language == planner::Language::PromQL;
   const Result<promql::Expr> expr = is_promql ? parse_leniently(declared.text) : parse_exact_metricsql(declared.text);
   if (!is_promql && !(expr && is_worth_exporting(declared.step, accuracy, declared.pin))) {

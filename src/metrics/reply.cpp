@@ -171,7 +171,8 @@ void close_reply(http::BodyWriter& body, const std::vector<promql::Note>& notes,
     for (const promql::Note& note : notes) {
       if (note.kind != kind || std::ranges::none_of(note.steps, std::identity())) continue;
       if (note.text.empty()) fail(ErrorCode::Unsupported, "the upstream adds an annotation that precis cannot word");
-      const auto turn = static_cast<std::size_t>(std::ranges::find(order, note.node, &promql::Expr::id) - order.begin());
+      const auto turn =
+          static_cast<std::size_t>(std::ranges::find(order, note.node, &promql::Expr::id) - order.begin());
       last_turn[note.text] = std::max(last_turn[note.text], turn);
     }
     if (last_turn.size() > kNotesShown) fail(ErrorCode::Unsupported, "the upstream would cut its list of annotations");

@@ -9,7 +9,8 @@ std::shared_ptr<TrackedQuery> Runner::track(Tenant& tenant, const QueryRequest& 
                                             const Cancellation& cancellation) {
   const std::shared_ptr<const Profile> profile = tenant.watch.look(Instant::min(), cancellation)->profile;
   return tenant.query(request, *profile, [&] {
-    auto compiled = std::make_unique<const CompiledQuery>(request.query, request.times.is_range(), profile, request.setting());
+    auto compiled =
+        std::make_unique<const CompiledQuery>(request.query, request.times.is_range(), profile, request.setting());
     const planner::WorkloadQuery* declared = declarations.find(request.query, request.times.step);
     return std::make_shared<TrackedQuery>(std::move(compiled), declared, meters);
   });

@@ -70,9 +70,7 @@ class TrackedQuery {
   }
 
   // How long its state outlives its last use.
-  Clock::duration patience() {
-    return std::max<Clock::duration>(kLeastPatience, clock_span(3 * every().value_or(0)));
-  }
+  Clock::duration patience() { return std::max<Clock::duration>(kLeastPatience, clock_span(3 * every().value_or(0))); }
 
  private:
   std::mutex mutex_;

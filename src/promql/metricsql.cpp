@@ -244,7 +244,8 @@ class Parser {
     const Node value = is_literal ? literal(token) : expand(*binding);
     if (value.kind != Kind::Number && value.kind != Kind::Duration) refuse("a template is not a duration");
     const Span span = value.kind == Kind::Number ? Span{value.number * 1000} : value.span;
-    if (!(std::abs(span.millis) < 100.0 * kYear && span.steps < 1e6)) refuse("a duration must be under 100 years");
+    const bool in_range = std::abs(span.millis) < 100.0 * kYear && span.steps < 1e6;
+ if (!in_range) refuse("a duration must be under 100 years");
     return span;
   }
 
@@ -281,7 +282,7 @@ class Parser {
     const bool is_template = binding != nullptr && binding->parameters.empty();
     Node named = is_template ? expand(*binding) : Node{.kind = Kind::Selector, .alternatives = {{name_matcher(name)}}};
     if (!is_template) named.weight += name.size() / kBytesInWeight;
-    return at("{") ? selector(std::move(named)) : std::move(named);
+    return at("{") ? selector(named) : std::move(named);
   }
 
   Node with_arguments(Node node) {
@@ -331,7 +332,7 @@ class Parser {
   static Matcher name_matcher(const std::string& name) { return {.name = std::string(kMetricName), .value = name}; }
 
   // Adds the filters between braces to those of `base`.
-  Node selector(Node base) {
+  Node selector(const Node& base) {
     if (base.kind != Kind::Selector) refuse("only a selector takes filters");
     std::vector<Matchers> added(1);
     for (expect("{"); !accept("}");) {

@@ -23,7 +23,8 @@ void collect(const Node& node, Context context, Millis range, Millis step, std::
   if (node.kind == Kind::Call && !is_known(node.text)) {
     fail(ErrorCode::InvalidArgument, fmt::format("MetricsQL has no function {}()", node.text));
   }
-  if (node.kind == Kind::Aggregate && !context.grouping && (!node.grouping || node.grouping->kind == Grouping::Kind::Only)) {
+  if (node.kind == Kind::Aggregate && !context.grouping &&
+      (!node.grouping || node.grouping->kind == Grouping::Kind::Only)) {
     context.grouping = node.grouping.value_or(Grouping{}).names;
   }
   if (node.kind == Kind::Rollup) {
@@ -32,7 +33,8 @@ void collect(const Node& node, Context context, Millis range, Millis step, std::
   }
   for (const Matchers& matchers : node.alternatives) {
     // A window that is left out is the step.
-    const Selector selector{matchers, context.window > 0 ? context.window : std::max<Millis>(step, 1), {.offset = context.offset}};
+    const Selector selector{
+        matchers, context.window > 0 ? context.window : std::max<Millis>(step, 1), {.offset = context.offset}};
     demands.append_range(lower({.node = selector, .type = Type::Matrix}, range, step, {}, {}).demands);
     demands.back().grouping = context.grouping;
   }
@@ -47,7 +49,8 @@ std::vector<planner::Demand> lower_delegated(std::string_view query, Millis rang
   if (step == 0) fail(ErrorCode::Unsupported, "only VictoriaMetrics evaluates it, and an instant has no steps to keep");
   value_or_fail(stitchable_lead(query, step, Evaluator::VictoriaMetrics));
   // The steps are those of the whole query, which no other shares.
-  for (std::size_t index = 0; index < demands.size(); ++index) demands[index].result = fmt::format("{} # {}", query, index + 1);
+  for (std::size_t index = 0; index < demands.size(); ++index)
+    demands[index].result = fmt::format("{} # {}", query, index + 1);
   return demands;
 }
 

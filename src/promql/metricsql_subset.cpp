@@ -2,6 +2,7 @@
 
 #include <tuple>
 
+#include "promql/aggregate.h"
 #include "promql/metricsql.h"
 #include "promql/parser.h"
 #include "promql/type_check.h"
@@ -60,7 +61,7 @@ Expr call(const Node& node, const Dialect& dialect) {
   Expr expr{.node = Call{find_function(name), known->second || node.keeps_names}};
   if (is_median) expr.args.push_back(typed({.node = Number{0.5}}));
   for (const Node& rank : std::span(node.args).first(node.args.size() - 1)) {
-    if (rank.kind != Kind::Number || !(rank.number >= 0 && rank.number <= 1)) beyond("such a parameter");
+    if (rank.kind != Kind::Number || !is_valid_rank(rank.number)) beyond("such a parameter");
     expr.args.push_back(typed({.node = Number{rank.number}}));
   }
   expr.args.push_back(window(node.args.back(), dialect));

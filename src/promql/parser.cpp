@@ -224,7 +224,8 @@ class Parser {
       const bool in_parentheses = is_one_of(peek(), {"("});
       const Millis span = at_number() ? literal_millis() : computed_millis([&] { return primary(); });
       const bool ends_at_sum = is_signed && dialect_.duration_functions;
-      if (in_parentheses && (is_one_of(peek(), {"*", "/", "%", "^"}) || (!ends_at_sum && is_one_of(peek(), {"+", "-"})))) {
+      if (in_parentheses &&
+          (is_one_of(peek(), {"*", "/", "%", "^"}) || (!ends_at_sum && is_one_of(peek(), {"+", "-"})))) {
         fail(ErrorCode::Unsupported, "the upstream may read the operator after an offset in parentheses as part of it");
       }
       return sign * span;

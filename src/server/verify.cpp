@@ -14,7 +14,6 @@ namespace precis::server {
 namespace {
 
 using metrics::Answer;
-using metrics::QueryReply;
 using metrics::QueryRequest;
 
 constexpr int kRefreshes = 5;

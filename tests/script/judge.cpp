@@ -12,7 +12,6 @@ namespace precis::script {
 namespace {
 
 using promql::Expr;
-using promql::FunctionId;
 using promql::Labels;
 using promql::Series;
 
