@@ -235,7 +235,7 @@ class Run final : public promql::Source {
 
   Matrix recall_instant(const std::string& text, const Expr& expr, const Grid& grid, Compute compute) {
     auto& last = static_cast<LastResult&>(
-        state_of(expr, text, [&](auto /*dependencies*/) { return std::make_shared<LastResult>(job_.meters); }));
+        state_of(expr, text, [&](const auto& /*dependencies*/) { return std::make_shared<LastResult>(job_.meters); }));
     const auto lock = job_.cancellation.lock(last.mutex);
     if (std::optional<Matrix> found = last.find(grid.start, expr.id)) {
       ++pieces_.reused;

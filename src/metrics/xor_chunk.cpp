@@ -130,7 +130,8 @@ XorChunk::XorChunk(Interval times, std::string_view encoded)
   std::fill_n(std::ranges::copy(encoded, data_.get()).out, kPadding, '\0');
   count_ = static_cast<std::uint32_t>(BitReader(data_.get(), 0).read(16));
   // A sample takes at least two bits.
-  if (count_ == 0 || count_ > 4 * encoded.size() || encoded.size() < 11 || times.empty() || !kAllTime.contains(times)) corrupt();
+  if (count_ == 0 || count_ > 4 * encoded.size() || encoded.size() < 11 || times.empty() || !kAllTime.contains(times))
+    corrupt();
 }
 
 XorChunk XorChunk::encode(Samples samples) {

@@ -245,7 +245,7 @@ class Parser {
     if (value.kind != Kind::Number && value.kind != Kind::Duration) refuse("a template is not a duration");
     const Span span = value.kind == Kind::Number ? Span{value.number * 1000} : value.span;
     const bool in_range = std::abs(span.millis) < 100.0 * kYear && span.steps < 1e6;
- if (!in_range) refuse("a duration must be under 100 years");
+    if (!in_range) refuse("a duration must be under 100 years");
     return span;
   }
 
