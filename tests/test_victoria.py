@@ -157,7 +157,7 @@ def test_windows_and_sketches_come_from_its_export(victoria, shim_for, precis_fo
             {
                 "metricsql": exact,
                 "accuracy": {"max_error": 0.02, "accuracy_metric": "relative"},
-                "pin": {"family": "DDSketch"},
+                "pin": {"family": "DDSketch", "pane": "5m", "materialization": "kept"},
             }
         ]
     }
