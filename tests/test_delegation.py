@@ -238,3 +238,17 @@ def test_many_viewers_cost_one_query(gateway, precis_behind, now):
         replies = list(pool.map(lambda _: Client(precis.port).ask(query, ONE), range(30)))
     assert sorted(reply.execution for reply in replies) == ["delegated"] + ["summary"] * 29
     assert gateway.ranges.count(HOUR) == 1
+
+
+def test_a_periodic_query_is_fetched_ahead(gateway, precis_behind, now):
+    precis = precis_behind(gateway, "--allowed-lateness", "10m")
+    query = Query("sum(m)", now, HOUR, 60)
+    delegated(precis, gateway, query, ONE)
+
+    def finds_every_step_ready():
+        time.sleep(1.5 - time.monotonic() % 1.5)
+        return reused(precis, gateway, query, ONE).pieces["built"] == 0 and precis.metric(
+            "precis_background_runs_total"
+        )
+
+    eventually(finds_every_step_ready, 120)

@@ -73,7 +73,8 @@ void Delegator::expect_again(const std::shared_ptr<Tenant>& tenant, const std::s
   const std::optional<Millis> period = query->rhythm.period(settings_.max_staleness / 3);
   if (!period || settings_.max_staleness == 0) return;
   const Instant due = *query->rhythm.last() + clock_span(*period);
-  const ReadAhead ahead = read_ahead(due, query->run_time, clock_span(settings_.max_staleness));
+  const ReadAhead ahead =
+      read_ahead(due, std::max(query->run_time, backlog_.load()), clock_span(settings_.max_staleness));
   scheduler_.at(ahead.start, [this, due, ahead, times = request.times, encoding = request.encoding,
                               advance = query->rhythm.advance_after(*period), weak_tenant = std::weak_ptr(tenant),
                               weak_query = std::weak_ptr(query)](const Cancellation& stopping) {
@@ -87,6 +88,7 @@ void Delegator::expect_again(const std::shared_ptr<Tenant>& tenant, const std::s
     const auto lock = cancellation.lock(expected->mutex);
     expected->refresh(owner->upstream, next, *sighting, ahead.not_before, cancellation);
     expected->prepare(next, encoding);
+    backlog_ = std::max(Clock::now() - ahead.start, backlog_.load() * 31 / 32);
     store_.enforce_limit();
   });
 }

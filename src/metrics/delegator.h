@@ -25,6 +25,9 @@ class Delegator {
   Store& store_;
   const Settings& settings_;
   Meters& meters_;
+  // How long a recent read ahead took at worst, with its wait for the others. The panels of a dashboard all start by
+  // this much early, and so keep their order.
+  std::atomic<Clock::duration> backlog_{};
   Scheduler scheduler_;
 };
 
