@@ -124,7 +124,7 @@ def run() -> None:
     with contextlib.ExitStack() as stack:
         prometheus = stack.enter_context(Prometheus("3"))
         fleet = Fleet(SERIES, time.time() - HOURS * 3600)
-        fleet.write_until(time.time() - 3700, [prometheus])
+        fleet.write_until(time.time() - 1800, [prometheus])
         dense = dense_quantile.Writer([prometheus.port], "dense_ms")
         dense.catch_up()
         fleet.write_until(time.time(), [prometheus])
