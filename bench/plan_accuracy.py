@@ -25,7 +25,7 @@ SOURCES = {
     "cpu_seconds_total": {"series": 4 * INSTANCES, "labels": TARGET | {"mode": 4}},
     "memory_bytes": {"series": INSTANCES, "labels": TARGET},
     "latency_ms": {"series": INSTANCES, "labels": TARGET},
-    "dense_ms": {"series": dense_quantile.SERIES, "interval": f"{dense_quantile.TICK_MS}ms"},
+    "dense_ms": {"series": dense_quantile.SERIES, "interval": f"{dense_quantile.TICK_MS}ms", "sample_bytes": 7},
 }
 ESTIMATE = "# precis: max_error={}, accuracy_metric=relative"
 

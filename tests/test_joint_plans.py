@@ -185,6 +185,17 @@ def test_live_traffic_is_learned_measured_and_planned_together(upstream, precis_
     assert reused(precis, upstream, Query(texts[0], NOW - 29)).pieces["built"] == 0
 
 
+def test_a_longer_window_on_the_same_feed_is_followed_by_tail_reads_too(newest, precis_for):
+    write_m(newest, NOW - HOUR, NOW - 30)
+    precis = precis_for(newest, "--max-staleness", "0s")
+    for end in (NOW - 20, NOW - 10, NOW):
+        before = precis.metric("precis_remote_read_bytes_total")
+        write_m(newest, end - 9, end)
+        for window in ("5m", "50m"):
+            served(precis, newest, Query(f"count_over_time(m[{window}])", end))
+    assert 0 < precis.metric("precis_remote_read_bytes_total") - before < before / 5
+
+
 def test_history_that_no_plan_holds_is_let_go_and_its_steps_stay(newest, precis_for):
     newest.write(*(series("m", every(15, START, START + 12 * HOUR), n=str(number)) for number in range(20)))
     newest.settle()

@@ -117,6 +117,9 @@ bool Feed::read_tail(Interval doubtful, const Sighting& sighting, const Cancella
 }
 
 void Feed::read_plainly(Interval span, const Sighting& sighting, const Cancellation& cancellation) {
+  // Open samples just before the followed span join it, or else each refresh would have to read them all again.
+  const Interval followed = coverage_.followed();
+  if (!followed.empty() && span.to + 1 == followed.from && span.to >= sighting.sealed_before) span.to = followed.to;
   // No chunk crosses a block's boundary, and sending whole chunks costs the upstream half of what trimming one does.
   const Millis block = 2 * sighting.profile->append_window;
   const Interval lead{floor_div(span.from, block) * block, span.from};
