@@ -2,12 +2,13 @@
 
 import collections
 import json
+import math
 import random
 import subprocess
 import time
 
 import pytest
-from checks import eventually, reused, served
+from checks import eventually, only_value, reused, served
 from dataset import HOUR, MINUTE, START, every, series
 
 from harness.client import STRICT, Query
@@ -194,6 +195,40 @@ def test_a_longer_window_on_the_same_feed_is_followed_by_tail_reads_too(newest, 
         for window in ("5m", "50m"):
             served(precis, newest, Query(f"count_over_time(m[{window}])", end))
     assert 0 < precis.metric("precis_remote_read_bytes_total") - before < before / 5
+
+
+def test_panes_by_group_keep_the_sign_of_a_zero(newest, precis_for):
+    newest.write(
+        series("m", every(1, NOW - HOUR, NOW, lambda at: -1 if at < NOW - 600 else -0.0), n="a"),
+        series("m", every(1, NOW - HOUR, NOW, lambda _: 0.0), n="b"),
+    )
+    text = "1 / max(max_over_time(m[50m]))"
+    precis = precis_for(newest, workload=declared(text) | {"sources": {"m": {"series": 2, "interval": "1s"}}})
+    assert only_value(served(precis, newest, Query(text, NOW))) == -math.inf
+    assert running_plan(precis)["summaries"][0]["grouping"] == []
+
+
+def test_a_wider_scan_that_cannot_be_read_is_given_up(newest, precis_for):
+    write_m(newest, NOW - HOUR, NOW - 30 * MINUTE)
+    newest.write(*(series("m", every(60, NOW - HOUR, NOW), pod=f"unwatched-{number}") for number in range(8000)))
+    texts = [f'sum(sum_over_time(m{{pod="{pod}"}}[1h]))' for pod in "xyz"]
+    precis = precis_for(newest, "--memory-limit", "1MiB", workload=declared(*texts))
+    assert [scan["filter"] for scan in running_plan(precis)["scans"]] == [[]]
+    precis.ask(Query(texts[0], NOW), STRICT)
+    for text in texts:
+        served(precis, newest, Query(text, NOW))
+
+
+def test_one_panel_at_two_ranges_keeps_its_place_in_the_plan(upstream, precis_for):
+    texts = [f'sum(rate(m{{pod="{pod}"}}[1m]))' for pod in "xyz"]
+    workload = declared(*texts)
+    for query in workload["queries"]:
+        query |= {"range": "30m", "step": "15s"}
+    precis = precis_for(upstream, workload=workload)
+    for span in (30 * MINUTE, 5 * MINUTE, 30 * MINUTE, 5 * MINUTE):
+        for text in texts:
+            served(precis, upstream, Query(text, NOW - 30 * MINUTE, span, 15))
+    assert precis.metric("precis_series") == 24
 
 
 def test_history_that_no_plan_holds_is_let_go_and_its_steps_stay(newest, precis_for):

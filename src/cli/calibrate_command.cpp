@@ -4,6 +4,7 @@
 
 #include "cli/command.h"
 #include "metrics/calibration.h"
+#include "sql/calibration.h"
 
 namespace precis::cli {
 namespace {
@@ -18,6 +19,7 @@ void calibrate(const CalibrateFlags& flags) {
   for (const auto& [name, field] : planner::kOperationCosts) costs.*field = std::nan("");
   if (!flags.upstream.url.empty()) metrics::calibrate_upstream(http::Client(flags.upstream), flags.selector, costs);
   metrics::calibrate_engine(costs);
+  sql::calibrate_tables(costs);
 
   fmt::println(
       "# Nanoseconds, for a workload file. Whatever is left out keeps its default.\ndeployment:\n  operation_costs:");

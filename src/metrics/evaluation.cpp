@@ -384,7 +384,10 @@ auto run_with_samples(const Evaluation& job, Order order, Use use) {
 }
 
 // Whether some window may have been summed from parts, in panes or while sliding.
-bool may_merge(const CompiledQuery& query) {
+bool may_merge(const CompiledQuery& query, const planner::QueryPlan& plan) {
+  if (std::ranges::any_of(plan.demands,
+                          [](const planner::DemandPlan& demand) { return demand.choice.keys.has_value(); }))
+    return true;
   return query.expr.find([](const Expr& node) {
     const auto* call = node.as<promql::Call>();
     const auto family = call != nullptr ? summary::exact_family(call->function->intent) : std::nullopt;
@@ -399,7 +402,7 @@ Answer Evaluation::answer(http::Encoding encoding) const {
   const Order first = order;
   Result<Answer> answer = attempt([&] { return run_with_samples(*this, first, write); });
   if (answer || answer.error().code != ErrorCode::Undecided || first == Order::Upstreams || route.guarantee ||
-      !may_merge(query)) {
+      !may_merge(query, route.plan)) {
     return value_or_fail(std::move(answer));
   }
   // Last bits that merging left open are settled by adding the samples up in the upstream's order. The step at fault

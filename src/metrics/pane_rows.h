@@ -9,27 +9,37 @@
 
 namespace precis::metrics {
 
-// Which series each state of a pane summarises: one each, or those of a group. A group keeps its number for good.
+// Which series each state of a pane summarises: one each, or those of a group.
 class PaneRows {
  public:
   using Row = std::uint32_t;
 
-  explicit PaneRows(const std::optional<planner::Keys>& keys) {
+  explicit PaneRows(const std::optional<planner::Keys>& keys) : keys_(keys.value_or(planner::Keys())) {
     if (keys) groups_.emplace(promql::Grouping{.names = *keys});
   }
 
-  // Call before the others, each time the table may have changed.
-  void update(const SeriesTable& table) {
+  enum class Numbers : std::uint8_t { Kept, Changed };
+
+  // Call before the others, each time the table may have changed. Groups keep their numbers until most of them have no
+  // series left.
+  Numbers update(const SeriesTable& table) {
+    constexpr std::ptrdiff_t kEmptyGroupsTolerated = 100;
     slots_ = table.slot_count();
-    if (!groups_) return;
+    if (!groups_) return Numbers::Kept;
     for (auto& members : groups_->members) members.clear();
     row_of_.assign(slots_, kNone);
     for (const Slot slot : table.order()) {
       row_of_[slot] = static_cast<Row>(groups_->find_or_add(table[slot].labels));
       groups_->members[row_of_[slot]].push_back(slot);
     }
+    const std::ptrdiff_t empty = std::ranges::count_if(groups_->members, &std::vector<std::size_t>::empty);
+    if (empty <= std::max(kEmptyGroupsTolerated, std::ssize(groups_->keys) / 2)) return Numbers::Kept;
+    groups_.emplace(promql::Grouping{.names = keys_});
+    update(table);
+    return Numbers::Changed;
   }
 
+  bool is_grouped() const { return groups_.has_value(); }
   std::size_t count() const { return groups_ ? groups_->keys.size() : slots_; }
   double series_each() const {
     return static_cast<double>(slots_) / static_cast<double>(std::max<std::size_t>(count(), 1));
@@ -59,6 +69,7 @@ class PaneRows {
  private:
   static constexpr Row kNone = std::numeric_limits<Row>::max();
 
+  planner::Keys keys_;
   std::optional<promql::Groups> groups_;
   std::vector<Row> row_of_;
   std::size_t slots_ = 0;

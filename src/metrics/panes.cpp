@@ -152,7 +152,9 @@ class PanesOf final : public Panes {
       for (std::size_t group = 0; group < result.rows(); ++group) {
         State state = empty_;
         for (const std::size_t place : groups.members[group]) state.merge(states[place]);
-        if (state.count() != 0) result.row(group).set(step, read_out_group(call, step, state, slots.size()));
+        if (state.count() == 0) continue;
+        result.row(group).set(step, read_out_group(call, step, state, slots.size()));
+        if (has_negative_zero_ && result.row(group).values[step] == 0) promql::undecided("the sign of a zero");
       }
     }
     result.settle_slack();
@@ -219,8 +221,17 @@ class PanesOf final : public Panes {
     }
   };
 
+  // Of two zeros the upstream keeps the first in its order of series, which a group's state does not know.
+  void add(State& state, Samples samples) const {
+    state.add(samples);
+    const auto is_negative_zero = [](const Sample& sample) { return sample.value == 0 && std::signbit(sample.value); };
+    if (std::is_same_v<State, summary::Extremes> && rows_.is_grouped() &&
+        std::ranges::any_of(samples, is_negative_zero))
+      has_negative_zero_ = true;
+  }
+
   void add_samples(State& state, std::size_t row, Interval span, const SeriesTable& table) const {
-    rows_.for_each_series(row, [&](Slot slot) { state.add(live_samples(table[slot].data, span)); });
+    rows_.for_each_series(row, [&](Slot slot) { add(state, live_samples(table[slot].data, span)); });
   }
 
   void add_window(State& state, PaneRows::Row row, const Window& window, const SeriesTable& table) const {
@@ -255,7 +266,10 @@ class PanesOf final : public Panes {
   // Splits each window into panes that are ready and two edges of raw samples.
   std::vector<Window> assemble(const Reader& reader, const promql::Windows& spans) {
     Feed& feed = reader.feed;
-    rows_.update(feed.table());
+    if (rows_.update(feed.table()) == PaneRows::Numbers::Changed) {
+      columns_.clear();
+      cores_.clear();
+    }
     IntervalSet used;
     std::vector<Window> windows(spans.grid.count);
     for (std::size_t step = 0; step < windows.size(); ++step) {
@@ -329,7 +343,7 @@ class PanesOf final : public Panes {
         for (Samples rest = live_samples(table[slot].data, times_of(run)); !rest.empty();) {
           const std::int64_t pane = floor_div(rest.front().time - 1, width_);
           const auto end = std::ranges::upper_bound(rest, times_of({pane, pane}).to, {}, &Sample::time);
-          built.at(static_cast<std::size_t>(pane - run.from)).states[row].add({rest.begin(), end});
+          add(built.at(static_cast<std::size_t>(pane - run.from)).states[row], {rest.begin(), end});
           rest = {end, rest.end()};
         }
       });
@@ -387,6 +401,7 @@ class PanesOf final : public Panes {
   PaneRows rows_;
   std::list<Core> cores_;
   bool resized_ = false;
+  mutable std::atomic<bool> has_negative_zero_ = false;
   std::atomic<int> rows_in_use_ = 0;  // They point into the columns.
   Leases leases_;
   Instant trimmed_at_ = Clock::now();

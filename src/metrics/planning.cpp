@@ -18,10 +18,10 @@ constexpr Millis kAssumedEvery = kMinute;
 constexpr auto kSearchLimit = std::chrono::seconds(2);
 // The data and the periods drift, so a plan that is in use is made again this often.
 constexpr auto kPlanLife = std::chrono::minutes(1);
+constexpr auto kRangeLife = std::chrono::minutes(15);
 // Planning takes at most a twentieth of a core.
 constexpr auto kShortestPause = std::chrono::seconds(2);
 constexpr int kPauseFactor = 20;
-constexpr std::size_t kListingsInRound = 32;
 
 bool is_near(double left, double right) { return left <= 2 * right && right <= 2 * left; }
 
@@ -49,6 +49,20 @@ std::pair<planner::Query, std::vector<promql::DemandNodes>> lowered(TrackedQuery
   return {std::move(demands), std::move(parts.nodes)};
 }
 
+// Whether the plan widens a scan to one that cannot be read. `failed` says that this very plan has just failed, perhaps
+// for the number or the kind of the series that it did not need.
+bool widens_in_vain(Tenant& tenant, const planner::Query& query, const planner::QueryPlan& plan, bool failed) {
+  bool in_vain = false;
+  for (const auto [demand, way] : std::views::zip(query.demands, plan.demands)) {
+    if (way.choice.filter.size() >= demand.filter.size()) continue;
+    const planner::Scan wider{demand.source, way.choice.filter};
+    const std::scoped_lock lock(tenant.planning.mutex);
+    if (failed) tenant.planning.unreadable.insert(wider);
+    in_vain = in_vain || tenant.planning.unreadable.contains(wider);
+  }
+  return in_vain;
+}
+
 bool serves_alike(const planner::QueryPlan& left, const planner::QueryPlan& right) {
   return left.served == right.served && std::ranges::equal(left.demands, right.demands, {},
                                                            &planner::DemandPlan::choice, &planner::DemandPlan::choice);
@@ -62,7 +76,8 @@ class Planning::Round {
   enum class Scope : std::uint8_t { Recurring, Everything };
 
   Round(Planning& planning, Tenant& tenant, Scope scope)
-      : planning_(planning),
+      : turn_(planning.planning_),
+        planning_(planning),
         tenant_(tenant),
         survey_(tenant, planning.declarations_.workload().facts),
         before_(tenant.planning.joint.load()) {
@@ -90,15 +105,9 @@ class Planning::Round {
   }
 
   std::vector<Switch> replan(const Cancellation& cancellation) {
-    std::size_t listings = 0;
     const auto measure = [&](const std::vector<planner::Scan>& scans) {
-      const std::size_t known = tenant_.planning.listings.size();
-      const auto measured = std::ranges::count_if(scans, [&](const planner::Scan& scan) {
-        return listings + tenant_.planning.listings.size() - known < kListingsInRound &&
-               survey_.measure(scan, cancellation);
-      });
-      listings += tenant_.planning.listings.size() - known;
-      return measured > 0;
+      return std::ranges::count_if(scans,
+                                   [&](const planner::Scan& scan) { return survey_.measure(scan, cancellation); }) > 0;
     };
     measure(survey_.unmeasured());
     planner::Plan plan = search({});
@@ -106,12 +115,7 @@ class Planning::Round {
     return install(std::move(plan));
   }
 
-  std::string report() {
-    planner::Plan plan = search({.explain = true, .running_share = 0});
-    plan.search.optimal = before_->search.optimal;
-    plan.search.gap = before_->search.gap;
-    return report_json(queries_, plan);
-  }
+  std::string report() { return report_json(queries_, search({.explain = true, .running_share = 0})); }
 
  private:
   struct Entry {
@@ -147,7 +151,7 @@ class Planning::Round {
   }
 
   std::vector<Switch> install(planner::Plan plan) {
-    JointPlan joint{.search = std::move(plan.search)};
+    JointPlan joint;
     std::vector<Switch> switches;
     for (auto [entry, demands, chosen] : std::views::zip(entries_, queries_, plan.queries)) {
       if (!entry.tracked) {
@@ -170,6 +174,7 @@ class Planning::Round {
     return switches;
   }
 
+  const std::scoped_lock<std::mutex> turn_;
   Planning& planning_;
   Tenant& tenant_;
   Survey survey_;
@@ -192,20 +197,31 @@ Planning::Planning(const Declarations& declarations, const Settings& settings)
   for (auto [declared, chosen] : std::views::zip(declarations.queries() | std::views::keys, plan.queries)) {
     joint.declared.emplace(declared, std::move(chosen));
   }
-  joint.search = std::move(plan.search);
+
   declared_plan_ = std::make_shared<const JointPlan>(std::move(joint));
 }
 
 std::shared_ptr<const Planned> Planning::planned(Tenant& tenant, TrackedQuery& query, Times times,
                                                  const summary::AccuracyTarget& accuracy) {
-  std::shared_ptr<const Planned> found = query.with_state([&](State& state) { return state.planned_for(accuracy); });
+  const Millis range = times.end - times.start;
+  auto [found, spans_range, failed] = query.with_state([&](State& state) {
+    const std::shared_ptr<const Planned>& running = state.planned_for(accuracy);
+    // Viewers of one panel may look at different ranges. The plan is for the longest that has been asked lately.
+    const bool is_own_range = !running || is_near(seconds(running->range + times.step), seconds(range + times.step));
+    if (is_own_range || range > running->range) state.range_asked_at = Clock::now();
+    const bool unreadable = state.failures > 0 &&
+                            (state.failure.code == ErrorCode::TooLarge || state.failure.code == ErrorCode::Unsupported);
+    return std::tuple(running,
+                      is_own_range || (range < running->range && Clock::now() < state.range_asked_at + kRangeLife),
+                      unreadable);
+  });
   const auto is_as_assumed = [&](const Planned::Read& read) {
     const std::shared_ptr<Feed> feed = tenant.find_feed(read.key);
     const planner::Volume now = (feed ? feed->measured_volume() : std::nullopt).value_or(read.scanned);
     return is_near(now.series, read.scanned.series) && is_near(seconds(now.interval), seconds(read.scanned.interval));
   };
-  const bool holds = found && found->query.accuracy == accuracy &&
-                     is_near(seconds(found->range + times.step), seconds(times.end - times.start + times.step)) &&
+  const bool holds = found && found->query.accuracy == accuracy && spans_range &&
+                     !widens_in_vain(tenant, found->query, found->plan, failed) &&
                      is_near(seconds(found->query.every.value_or(0)), seconds(planned_every(query).value_or(0))) &&
                      std::ranges::all_of(found->reads, is_as_assumed);
   if (!holds) {
@@ -228,8 +244,8 @@ std::shared_ptr<const Planned> Planning::plan_alone(Tenant& tenant, TrackedQuery
   // The first request for a query of the workload finds its place in the plan waiting.
   if (const auto waiting = joint->declared.find(query.declared);
       running == nullptr && waiting != joint->declared.end() && query.declared->step == times.step &&
-      query.declared->accuracy == accuracy &&
-      is_near(seconds(query.declared->range + times.step), seconds(range + times.step))) {
+      query.declared->accuracy == accuracy && range <= 2 * query.declared->range &&
+      !widens_in_vain(tenant, demands, waiting->second, false)) {
     return std::make_shared<const Planned>(*query.compiled, std::move(demands), std::move(nodes), query.declared->range,
                                            waiting->second, joint->facts, true);
   }

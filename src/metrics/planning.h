@@ -42,6 +42,7 @@ class Planning {
   planner::Deployment deployment_;
   std::shared_ptr<const JointPlan> declared_plan_;
 
+  std::mutex planning_;  // One round at a time, since each may take much memory.
   std::mutex mutex_;
   std::vector<std::weak_ptr<Tenant>> waiting_;
 };

@@ -19,6 +19,8 @@ constexpr std::size_t kListingLimit = 200'000;
 
 Survey::Survey(Tenant& tenant, planner::Facts declared) : tenant_(tenant), facts_(std::move(declared)) {
   facts_.is_live = true;
+  const std::scoped_lock lock(tenant.planning.mutex);
+  facts_.unreadable = tenant.planning.unreadable;
 }
 
 void Survey::add(const CompiledQuery& compiled, const planner::Query& query, const Planned* running) {
@@ -78,8 +80,8 @@ bool Survey::measure(const planner::Scan& scan, const Cancellation& cancellation
   std::optional<planner::Volume> volume = feed ? feed->measured_volume() : std::nullopt;
 
   if (!volume) {
-    const auto [listing, is_new] = tenant_.planning.listings.try_emplace(key);
-    if (is_new || Clock::now() > listing->second.made_at + kListingLife) {
+    const auto listing = tenant_.planning.listings.try_emplace(key, std::nullopt, Instant::min()).first;
+    if (Clock::now() > listing->second.made_at + kListingLife && listings_left_-- > 0) {
       const Result<std::size_t> series = attempt([&] {
         const Time newest = tenant_.watch.look(Instant::min(), cancellation)->newest;
         const http::Form form{{"match[]", key},

@@ -25,7 +25,6 @@ double worth(double rebuild_cost_per_byte, Instant used_at);
 struct JointPlan {
   std::map<const planner::WorkloadQuery*, planner::QueryPlan> declared{};  // Those that have not been asked yet.
   planner::Facts facts{};
-  planner::Search search{};
 };
 
 // All the state of one identity. Nothing in it is shared with another.
@@ -47,6 +46,8 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
     std::atomic<std::shared_ptr<const JointPlan>> joint;
     std::atomic<bool> is_waiting = false;
     std::atomic<Instant> planned_at;
+    std::mutex mutex;
+    std::set<planner::Scan> unreadable;  // Wider scans that have failed a query.
     // Only the thread that plans in the background uses these.
     Instant paused_until;
     std::map<std::string, Listing> listings;

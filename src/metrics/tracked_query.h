@@ -43,6 +43,7 @@ class TrackedQuery {
     // Of the last run that had to read.
     Clock::duration run_time{};
     Instant routed_at = Clock::now();
+    Instant range_asked_at;  // The range that it is planned for.
     Instant woken_at = Instant::min();
 
     // A query that keeps failing is forwarded at once, for longer each time.

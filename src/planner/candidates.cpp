@@ -8,6 +8,9 @@ namespace {
 
 using summary::SketchFamily;
 
+constexpr std::size_t kCandidatesBudget = 120'000;
+constexpr std::array kBreadths{Breadth{}, Breadth{3, 3, 2, false}, Breadth{2, 2, 2, false}};
+
 constexpr std::string_view kNoRawData = "it reads raw data, and raw_data_retained is false";
 
 void rule_out(QueryCandidates& found, std::string_view candidate, std::string_view reason) {
@@ -33,7 +36,19 @@ class Generator {
       for (const Demand& demand : query.demands) introduce(query, demand);
     }
     for (Siblings& siblings : siblings_ | std::views::values) siblings.close();
-    for (const Query& query : workload) add_query(query, output_.queries.emplace_back());
+    // A workload with too many is begun again, each time with fewer.
+    for (const Breadth breadth : kBreadths) {
+      output_.breadth = breadth;
+      output_.queries.clear();
+      std::size_t count = 0;
+      for (const Query& query : workload) {
+        if (count > kCandidatesBudget && breadth.scans != kBreadths.back().scans) break;
+        add_query(query, output_.queries.emplace_back());
+        for (const auto& of_demand : output_.queries.back().demands) count += of_demand.size();
+      }
+      if (output_.queries.size() == workload.size()) return;
+      output_.thinned = true;
+    }
   }
 
  private:
@@ -68,7 +83,9 @@ class Generator {
         continue;
       }
       const bool alone = demand.kind == SourceKind::Results;
-      for (const summary::Sized& sketch : alone ? std::vector{*own} : siblings_of(demand).sketches_for(measure, *own)) {
+      for (const summary::Sized& sketch :
+           alone ? std::vector{*own}
+                 : output_.thin_out(siblings_of(demand).sketches_for(measure, *own), output_.breadth.sizes)) {
         forms.push_back({exact.value_or(summary::Family::SortedValues), sketch});
       }
     }
@@ -95,9 +112,11 @@ class Generator {
   }
 
   void add_scans(Site& site) {
-    for (std::vector<Condition>& filter : site.siblings.filters_for(site.demand)) {
+    for (std::vector<Condition>& filter :
+         output_.thin_out(site.siblings.filters_for(site.demand), output_.breadth.scans)) {
       const Scan scan{site.demand.source, std::move(filter)};
       const bool needs_size = !site.scans.empty() && site.demand.kind == SourceKind::Metric;
+      if (needs_size && facts_.unreadable.contains(scan)) continue;
       if (needs_size && !facts_.measured.contains(scan)) output_.unmeasured.insert(scan);
       if (!needs_size || facts_.knows_size(scan)) site.scans.push_back(output_.memo.intern(scan));
     }
@@ -123,7 +142,8 @@ class Generator {
 
     Candidate& raw = found.raw;
     for (const Demand& demand : query.demands) {
-      Site site{query, demand, facts_, deployment_, siblings_of(demand), output_.memo, {}, {}, false, materializations};
+      Site site{query,        demand, facts_, deployment_, siblings_of(demand), output_,
+                output_.memo, {},     {},     false,       materializations};
       add_scans(site);
       add_forms(site, found);
       const bool is_table = demand.kind == SourceKind::Table;

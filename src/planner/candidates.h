@@ -23,12 +23,30 @@ struct QueryCandidates {
   std::vector<Rejection> ruled_out{};
 };
 
+// How many of each kind of alternative a demand considers, since their numbers multiply.
+struct Breadth {
+  std::size_t scans = 6;
+  std::size_t key_sets = 16;
+  std::size_t sizes = 3;
+  bool all_levels = true;
+};
+
 // Every valid way to serve each query of a workload, and the builds that they have in common.
 struct Candidates {
   Candidates(std::span<const Query> workload, const Facts& facts, const Deployment& deployment);
   Candidates(const Candidates&) = delete;
   Candidates& operator=(const Candidates&) = delete;
 
+  // The alternatives come nearest first. Keeps the nearest and the farthest, which is the one that all have in common.
+  template <class Item>
+  std::vector<Item> thin_out(std::vector<Item> items, std::size_t limit) {
+    thinned = thinned || items.size() > limit;
+    if (items.size() > limit) items.erase(items.begin() + static_cast<std::ptrdiff_t>(limit) - 1, items.end() - 1);
+    return items;
+  }
+
+  Breadth breadth;
+  bool thinned = false;
   Memo memo;
   std::vector<QueryCandidates> queries;
   std::set<Scan> unmeasured;  // Wider scans whose size is a guess.
@@ -44,6 +62,7 @@ struct Site {
   const Facts& facts;
   const Deployment& deployment;
   const Siblings& siblings;
+  Candidates& all;
   Memo& memo;
   std::vector<const Scan*> scans;
   std::vector<const Forms*> forms;
@@ -55,6 +74,9 @@ struct Site {
   bool is_pushed() const { return !deployment.raw_data_retained || facts.source(demand.source).pushed; }
   std::vector<Millis> pane_widths() const {
     return pinned && query.pin.pane ? std::vector{*query.pin.pane} : siblings.pane_widths_for(query, demand);
+  }
+  std::vector<Keys> key_sets(const Scan& scan) const {
+    return all.thin_out(siblings.keys_for(demand, scan), all.breadth.key_sets);
   }
   // For a candidate that reads raw data this far back.
   Use raw_data(double bytes_per_millisecond, double span) const;

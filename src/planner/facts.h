@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -59,6 +60,7 @@ struct Facts {
   std::map<Scan, Volume> measured{};
   // A plan that is going to run widens no scan on a guess of its size.
   bool is_live = false;
+  std::set<Scan> unreadable{};  // No other scan is widened to these.
 
   const Source& source(std::string_view name) const;
   bool knows_size(const Scan& scan) const;

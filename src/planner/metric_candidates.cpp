@@ -49,7 +49,7 @@ class MetricWays {
       scanned_ = site_.facts.volume(*scan);
       std::vector<const Keys*> groupings{nullptr};
       if (demand_.merges_across_series) {
-        for (const Keys& keys : site_.siblings.keys_for(demand_, *scan)) groupings.push_back(site_.memo.intern(keys));
+        for (const Keys& keys : site_.key_sets(*scan)) groupings.push_back(site_.memo.intern(keys));
       }
       for (const When when : site_.materializations) {
         if (!site_.pinned && site_.deployment.raw_data_retained) add_read({when, scan});
@@ -87,8 +87,10 @@ class MetricWays {
                             (!for_one_query || (is_widest && (site_.pinned || form.sketch)));
     // A level is offered once the longest window of the source would use it. Sorted runs are not merged, only listed.
     const bool has_levels = !for_one_query && (form.sketch || form.family != summary::Family::SortedValues);
-    for (const auto& [levels, panes] : {std::pair(1, 0), std::pair(3, 12), std::pair(6, 192)}) {
-      if (levels > 1 && (!has_levels || site_.siblings.longest_window() < panes * method.pane)) break;
+    const Millis panes = has_levels ? site_.siblings.longest_window() / method.pane : 0;
+    const int most = panes >= 192 ? 6 : (panes >= 12 ? 3 : 1);
+    for (const int levels : {1, 3, 6}) {
+      if (levels > most || (levels < most && !site_.all.breadth.all_levels)) continue;
       method.levels = levels;
       if (on_arrival) {
         add_pushed(method);
@@ -249,6 +251,11 @@ class MetricWays {
     if (!is_pinned && when != When::Ingestion && outruns &&
         std::ranges::contains(site_.materializations, When::Ingestion))
       return;
+
+    // Otherwise background reads only add to the price of `kept`, and one such candidate is enough to show it.
+    const bool only_dearer = when == When::Ingestion && !outruns && !site_.query.max_latency_ms &&
+                             std::ranges::contains(site_.materializations, When::Kept);
+    if (only_dearer && (method.scan != site_.scans.front() || method.keys != nullptr || method.levels != 1)) return;
 
     Candidate candidate{.method = method, .uses = {raw_data_}};
     // A read serves every request until it is stale. In the background, one is made each time that happens.

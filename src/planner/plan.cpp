@@ -229,12 +229,28 @@ class Assembly {
   std::map<std::uint32_t, std::vector<std::pair<std::size_t, std::size_t>>> result_readers_;
 };
 
-std::optional<Solution> solve(Problem problem, const PlanOptions& options) {
+std::optional<Solution> solve(Problem& problem, const PlanOptions& options) {
   if (options.exhaustive) return search_exhaustively(problem);
   std::optional<Solution> solution = search(problem, Clock::now() + options.time_limit);
   if (solution || !options.best_effort) return solution;
   problem.memory_limit = kUnlimited;
   return search(problem, Clock::now() + options.time_limit);
+}
+
+// The cheapest plan with the running one favoured, and its true distance from the best.
+Solution steadied(const Solution& best, const Problem& problem, const Candidates& candidates,
+                  const PlanOptions& options) {
+  const std::optional<Solution> favoured =
+      search(favouring_running(problem, candidates, options), Clock::now() + options.time_limit);
+  if (!favoured) return best;
+  const double least = Account(problem, best.picks).total().cost;
+  const double more = Account(problem, favoured->picks).total().cost - least;
+  Solution steady{favoured->picks, best.search};
+  if (more > 1e-9 * least) {
+    steady.search.optimal = false;
+    steady.search.gap += more;
+  }
+  return steady;
 }
 
 }  // namespace
@@ -249,9 +265,11 @@ Result<Plan> plan(std::span<const Query> queries, const Facts& facts, const Depl
     const Candidates candidates(queries, facts, deployment);
     Problem problem = priced(queries, candidates, deployment);
     if (options.best_effort) loosen_latency_limits(problem);
-    const std::optional<Solution> solution =
-        solve(options.running.empty() ? problem : favouring_running(problem, candidates, options), options);
+    std::optional<Solution> solution = solve(problem, options);
     if (!solution) fail(ErrorCode::Unsupported, explain_failure(queries, candidates, problem));
+    if (std::ranges::any_of(options.running, std::identity()))
+      solution = steadied(*solution, problem, candidates, options);
+    solution->search.all_candidates = !candidates.thinned;
     Plan found = Assembly(queries, candidates, problem, *solution, facts, deployment.prices).take();
     if (options.explain) explain(queries, candidates, problem, solution->picks, found);
     return found;

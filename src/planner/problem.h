@@ -66,6 +66,7 @@ struct Search {
   bool optimal = true;
   double gap = 0;  // How far below the plan's price the optimum may lie.
   std::uint64_t candidates_checked = 0;
+  bool all_candidates = true;  // Otherwise there were too many, and it searched the likeliest.
   QueryGroups components{};
   QueryGroups interchangeable_queries{};
   std::optional<double> runner_up_cost{};

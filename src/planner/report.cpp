@@ -153,7 +153,7 @@ std::string headline(const Plan& plan) {
   text += fmt::format(
       "Search  {}; {} in {}, {} of interchangeable queries",
       search.optimal ? "proven optimal" : fmt::format("not proven optimal: at most {:.3g} too dear", search.gap),
-      counted(search.candidates_checked, "candidate", "candidates"),
+      counted(search.candidates_checked, "candidate", search.all_candidates ? "candidates" : "likeliest candidates"),
       counted(search.components.size(), "component", "components"),
       counted(search.interchangeable_queries.size(), "class", "classes"));
   if (search.runner_up_cost) text += fmt::format("; runner-up {:.4g}", *search.runner_up_cost);
@@ -198,6 +198,7 @@ std::string report_json(std::span<const Query> queries, const Plan& plan) {
       {"optimal", search.optimal},
       {"gap_cost_per_second", search.gap},
       {"candidates_checked", search.candidates_checked},
+      {"all_candidates", search.all_candidates},
       {"components", array_of_groups(search.components)},
       {"interchangeable_queries", array_of_groups(search.interchangeable_queries)},
       {"runner_up_cost_per_second", search.runner_up_cost ? json::value(*search.runner_up_cost) : json::value()}};

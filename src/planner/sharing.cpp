@@ -11,10 +11,6 @@ using Filter = std::vector<Condition>;
 
 constexpr std::array kPaneWidths{kSecond,      5 * kSecond, 15 * kSecond, kMinute, 5 * kMinute,
                                  15 * kMinute, kHour,       6 * kHour,    kDay};
-// Each multiplies a demand's candidates. The nearest are kept.
-constexpr std::size_t kFiltersLimit = 6;
-constexpr std::size_t kKeySetsLimit = 16;
-constexpr std::size_t kSizesLimit = 3;
 
 template <class Sorted>
 Sorted united(const Sorted& left, const Sorted& right) {
@@ -32,12 +28,6 @@ Filter remainder(const Filter& filter, const Filter& applied) {
 Keys keys_of(const Filter& filter) {
   auto keys = filter | std::views::transform(&Condition::key) | std::ranges::to<std::set>();
   return {keys.begin(), keys.end()};
-}
-
-// Keeps the first, the last and those nearest to the first.
-template <class Item>
-void thin_out(std::vector<Item>& items, std::size_t limit) {
-  if (items.size() > limit) items.erase(items.begin() + static_cast<std::ptrdiff_t>(limit) - 1, items.end() - 1);
 }
 
 }  // namespace
@@ -102,7 +92,7 @@ std::vector<Filter> Siblings::filters_for(const Demand& demand) const {
   }
   if (filters_.contains({})) consider({});
   std::ranges::stable_sort(found, std::greater(), &Filter::size);
-  thin_out(found, kFiltersLimit);
+
   return found;
 }
 
@@ -116,7 +106,7 @@ std::vector<Keys> Siblings::keys_for(const Demand& demand, const Scan& scan) con
   }
   std::vector<Keys> found(std::from_range, distinct);
   std::ranges::stable_sort(found, {}, &Keys::size);
-  thin_out(found, kKeySetsLimit);
+
   return found;
 }
 
@@ -127,7 +117,7 @@ std::vector<summary::Sized> Siblings::sketches_for(const Measure& measure, const
       found.push_back({own.family, other.shape, own.series});
     }
   }
-  thin_out(found, kSizesLimit);
+
   return found;
 }
 

@@ -44,7 +44,7 @@ class TableWays {
         continue;
       }
       for (const Scan* scan : site_.scans) {
-        for (const Keys& keys : site_.siblings.keys_for(demand_, *scan)) {
+        for (const Keys& keys : site_.key_sets(*scan)) {
           for (const Forms* forms : site_.forms) add_views({when, scan, forms, with_counted(keys, *forms)});
         }
       }

@@ -139,6 +139,31 @@ TEST(Plan, ASmallGainCausesNoSwitchAndALargeOneDoes) {
   EXPECT_EQ(next_after(15 * kSecond, 1), choice(best));
 }
 
+TEST(Plan, ARunningPlanThatIsNotTheBestSaysSo) {
+  const std::vector queries{promql("rate(m[1d])")};
+  const Plan best = planned(queries);
+  QueryPlan running = best.queries[0];
+  running.demands[0].choice.pane = kMinute;
+  const std::array<const QueryPlan*, 1> all{&running};
+  const Plan kept = value_or_fail(plan(queries, kSparse, {}, {.running = all, .running_share = 0}));
+  EXPECT_FALSE(kept.search.optimal);
+  EXPECT_NEAR(kept.cost_per_second - kept.search.gap, best.cost_per_second, 1e-9 * best.cost_per_second);
+}
+
+TEST(Plan, AWorkloadWithTooManyCandidatesKeepsTheLikeliestAndSaysSo) {
+  std::vector<Query> queries;
+  for (int number = 0; number < 1500; ++number) {
+    const std::array keys{"job", "zone", "job, zone", "node"};
+    queries.push_back(promql(fmt::format("sum by ({}) (sum_over_time(m{{pod=\"{}\", zone=\"{}\"}}[1d]))",
+                                         keys.at(number % 4), number / 12, number % 3)));
+  }
+  const Plan found = value_or_fail(plan(queries, kDense, {}, {.time_limit = {}}));
+  EXPECT_FALSE(found.search.all_candidates);
+  EXPECT_LT(found.search.candidates_checked, 125'000);
+  EXPECT_LT(found.cost_per_second * 10, found.raw_cost_per_second);
+  EXPECT_TRUE(planned({queries[0], queries[1]}, kDense).search.all_candidates);
+}
+
 TEST(Sharing, AnIdenticalExpressionIsComputedOnceForThoseOnOneSchedule) {
   const std::string total = "sum by (job) (rate(m[1d]))";
   const Plan found = planned({promql(total + " > 1"), promql(total + " * 2"), promql(total, {}, 7 * kMinute)});
