@@ -143,7 +143,7 @@ def test_calibrated_costs_go_into_a_workload(newest_loaded):
     assert result.returncode == 0, result.stderr
     costs = dict(line.strip().split(": ") for line in result.stdout.splitlines() if line.startswith("    "))
     assert {"sample", "merge", "upstream_sample", "upstream_read_series", "table_row"} <= costs.keys()
-    assert 0 < float(costs["sample"]) < float(costs["request"])
+    assert 0 < float(costs["sample"]) < float(costs["table_statement"])
     queries = "queries:\n- {promql: 'rate(m[1d])', every: 1m}\n"
     assert plan(queries + result.stdout)["raw_cost_per_second"] != plan(queries)["raw_cost_per_second"]
 

@@ -92,6 +92,13 @@ void calibrate_summaries(planner::OperationCosts& costs) {
   for (auto [sum, value] : std::views::zip(sums, values)) sum.add(value);
   costs.merge = merging(summary::Sum(), sums);
 
+  std::vector<Sample> samples;
+  for (const double value : values) samples.push_back({0, value});
+  const Timing sorting = time_of([&] {
+    for (const auto pane : samples | std::views::chunk(256)) summary::SortedValues().add(pane);
+  });
+  costs.sorted_sample = costs.sample + cost_each(sorting.cpu, static_cast<double>(values.size()));
+
   const summary::Shape buckets{35};
   costs.bucketed_sample = costs.sample + cost_each(time_of([&] { summary::DDSketch(buckets).add(values); }).cpu,
                                                    static_cast<double>(values.size()));
@@ -186,7 +193,7 @@ void calibrate_engine(planner::OperationCosts& costs) {
   GeneratedSeries series;
   costs.series = series.cost_of("sum_over_time(m_total[1m])");
   costs.sample = cost_each(series.cost_of("sum_over_time(m_total[2h])") - costs.series, kSamples);
-  costs.sorted_sample = cost_each(series.cost_of("quantile_over_time(0.9, m_total[2h])") - costs.series, kSamples);
+
   costs.group =
       cost_each(series.cost_of("sum by (instance) (rate(m_total[1m]))") - series.cost_of("sum(rate(m_total[1m]))"), 1);
   const promql::Grid steps{kHour, kInterval, kHour / kInterval};

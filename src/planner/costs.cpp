@@ -9,6 +9,9 @@ namespace {
 using summary::Family;
 using summary::SketchFamily;
 
+// A quantile of sorted runs is found by bisecting them all, again and again.
+constexpr double kSearchesInRun = 6;
+
 double real(Millis span) { return static_cast<double>(span); }
 
 bool sorts(const Demand& demand) { return summary::exact_family(demand.measure().intent) == Family::SortedValues; }
@@ -81,7 +84,7 @@ double add_cost(const Form& form, const OperationCosts& costs) {
 }
 
 double merge_cost(const Form& form, double values, const OperationCosts& costs) {
-  if (!form.sketch) return form.family == Family::SortedValues ? costs.sketch_merge : costs.merge;
+  if (!form.sketch) return form.family == Family::SortedValues ? kSearchesInRun * costs.sketch_merge : costs.merge;
   const SketchFamily family = form.sketch->family;
   const double bytes = state_bytes(form, values);
   // Until it is full, a sketch of keys holds them one by one.

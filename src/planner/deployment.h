@@ -9,48 +9,48 @@
 namespace precis::planner {
 
 // Nanoseconds of CPU for each kind of work. The defaults are what `precis calibrate` measures on the machine of
-// docs/benchmarks.md, rounded.
+// docs/benchmarks.md, rounded. It runs hot, so the costs of a request and of a series are from a running server.
 struct OperationCosts {
   // The upstream evaluating a query.
   double upstream_request = 150'000;
   double upstream_series = 3'000;
-  double upstream_sample = 35;
+  double upstream_sample = 45;
   double upstream_step = 100;
   double upstream_window_sample = 2;
-  double upstream_sorted_sample = 80;
+  double upstream_sorted_sample = 50;
   // The upstream sending samples: whole chunks, the newest few of each series, or one series by itself.
-  double upstream_read_series = 9'000;
+  double upstream_read_series = 13'000;
   double upstream_read_sample = 6;
-  double upstream_tail_series = 4'500;
+  double upstream_tail_series = 5'500;
   double upstream_tail_sample = 50;
-  double upstream_straggler = 40'000;
+  double upstream_straggler = 25'000;
 
   // precis exchanging one request and reply, and taking in what a read brings.
   double request = 150'000;
-  double read_series = 1'000;
-  double read_sample = 2;
+  double read_series = 700;
+  double read_sample = 1;
   double tail_sample = 40;
   // Evaluating.
   double series = 300;
-  double sample = 5;
+  double sample = 5.3;
   double sorted_sample = 15;
-  double bucketed_sample = 7;
+  double bucketed_sample = 6;
   double step = 15;
-  double group = 200;
-  double printed_point = 60;
+  double group = 150;
+  double printed_point = 100;
   // Merging an exact state, starting on a sketch or a sorted run, and each byte of a sketch that is sorted or added.
-  double merge = 5;
-  double sketch_merge = 300;
-  double merged_key_byte = 0.5;
-  double merged_count_byte = 0.05;
+  double merge = 7;
+  double sketch_merge = 50;
+  double merged_key_byte = 0.4;
+  double merged_count_byte = 0.03;
 
   // SQL: a statement, and for each row its scan, each key, an exact distinct count, an exact quantile and a sketch.
   double table_statement = 600'000;
-  double table_row = 10;
-  double table_key = 8;
-  double table_distinct_row = 40;
-  double table_sorted_row = 25;
-  double table_sketched_row = 8;
+  double table_row = 6;
+  double table_key = 4;
+  double table_distinct_row = 100;
+  double table_sorted_row = 20;
+  double table_sketched_row = 4;
   double table_state = 60;
 };
 

@@ -126,8 +126,12 @@ class MetricWays {
 
   Use reading(const Method& method, Millis period) const {
     const Build wanted{.kind = Kind::Reading, .scan = method.scan};
-    return {site_.memo.build(
-                wanted, [&](Build& build) { build.per_unit = tail_read_work(scanned_, 0, 0, costs_).every(kSecond); }),
+    return {site_.memo.build(wanted,
+                             [&](Build& build) {
+                               // Each read comes with a look at the upstream's metrics and a listing of the series.
+                               const Work beside{2 * costs_.request, 2 * costs_.upstream_request};
+                               build.per_unit = (tail_read_work(scanned_, 0, 0, costs_) + beside).every(kSecond);
+                             }),
             1 / seconds(period)};
   }
 

@@ -41,7 +41,15 @@ void calibrate_tables(planner::OperationCosts& costs) {
   costs.table_sorted_row = cost_each(cost_of("quantile_cont(value, 0.99)", "GROUP BY service") - grouped, kRows);
   costs.table_sketched_row =
       cost_each(cost_of("precis_sketch_ddsketch(value, 35, 1)", "GROUP BY service") - grouped, kRows);
-  costs.table_state = cost_each(cost_of("sum(value)", "GROUP BY id") - grouped, kGroups);
+
+  const tables::RowsPtr states = connection.collect(
+      fmt::format(
+          "SELECT id % 100 AS key, precis_sketch_ddsketch(value, 35, 1) AS state FROM read_parquet({}) GROUP BY id",
+          tables::quoted_path(name)),
+      std::nullopt);
+  const std::string merge = fmt::format("SELECT precis_merge_ddsketch(state) FROM {} GROUP BY key",
+                                        connection.scan(tables::RowScan{states->columns, {states}}));
+  costs.table_state = cost_each(time_of([&] { connection.collect(merge, std::nullopt); }, 3).cpu, kGroups);
 }
 
 }  // namespace precis::sql
