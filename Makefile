@@ -10,7 +10,7 @@ PYTEST := .env/bin/python -m pytest
 FLAGS_release := -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-O3 -g1 -DNDEBUG"
 FLAGS_address := -DCMAKE_CXX_FLAGS="-O1 -g1" -DPRECIS_SANITIZE=address,undefined
 FLAGS_thread := -DCMAKE_CXX_FLAGS="-O1 -g1" -DPRECIS_SANITIZE=thread
-FLAGS_fuzz := -DCMAKE_CXX_COMPILER=$(CURDIR)/.env/bin/clang++-21 -DPRECIS_SANITIZE=fuzzer-no-link,address,undefined \
+FLAGS_fuzz := -DCMAKE_CXX_COMPILER=$(CURDIR)/.env/bin/clang++-22 -DPRECIS_SANITIZE=fuzzer-no-link,address,undefined \
   -DCMAKE_CXX_FLAGS="-O1 -g1 -isystem $(CURDIR)/.env/include" -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath,$(CURDIR)/.env/lib"
 SANITIZER ?= address
 
