@@ -203,7 +203,8 @@ def test_panes_by_group_keep_the_sign_of_a_zero(newest, precis_for):
         series("m", every(1, NOW - HOUR, NOW, lambda _: 0.0), n="b"),
     )
     text = "1 / max(max_over_time(m[50m]))"
-    precis = precis_for(newest, workload=declared(text) | {"sources": {"m": {"series": 2, "interval": "1s"}}})
+    query = {"promql": text, "every": "1m", "pin": {"pane": "1m", "materialization": "kept"}}
+    precis = precis_for(newest, workload={"queries": [query], "sources": {"m": {"series": 2, "interval": "1s"}}})
     assert only_value(served(precis, newest, Query(text, NOW))) == -math.inf
     assert running_plan(precis)["summaries"][0]["grouping"] == []
 
