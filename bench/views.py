@@ -36,7 +36,8 @@ QUERIES = {
         "GROUP BY ROLLUP (service)"
     ),
 }
-UNSERVED = "SELECT user_id % 100, avg(bytes) FROM http WHERE latency > 100 GROUP BY ALL"
+# No view can hold fsum, so the server does not learn to serve this.
+UNSERVED = "SELECT user_id % 100, fsum(latency) FROM http WHERE bytes > 100 GROUP BY ALL"
 
 
 def rows(first: int, count: int) -> str:

@@ -293,6 +293,21 @@ class TestSketches:
         reply = self.within(twins, "SELECT quantile_cont(latency, 0.5) FROM t", target, 0.02)
         assert reply.headers["X-Precis-Accuracy"].endswith("rank")
 
+    def test_the_norm_and_the_heaviest_keys(self, twins):
+        skewed = "SELECT CASE WHEN user_id % 3 = 0 THEN 'a, ' || user_id % 15 ELSE 'b' || user_id END AS key, k FROM t"
+        counts = f"SELECT key, count(*) AS c FROM ({skewed}) GROUP BY key"
+        norm, top = f"SELECT sqrt(sum(c * c)) FROM ({counts})", f"{counts} ORDER BY c DESC LIMIT 5"
+        twins.view("norm", norm + self.TARGET)
+        twins.view("top", f"{top} /* precis: max_error=0.002 */")
+        twins.add("t", self.ROWS.format(100_000, 110_000))
+        self.within(twins, norm, self.TARGET, 0.03)
+        ours = dict(twins.server.do(f"{top} /* precis: max_error=0.002 */", "strict").rows)
+        theirs = dict(expected(twins.judge, top).rows)
+        assert ours == pytest.approx(theirs, abs=0.002 * 110_000)
+        twins.unserved(f"SELECT sum(c * c) FROM ({counts}){self.TARGET}", "do not allow grouping")
+        twins.unserved(f"FROM ({counts} ORDER BY c DESC) ORDER BY key LIMIT 5{self.TARGET}", "do not allow grouping")
+        twins.unserved(f"SELECT c * 2 FROM ({top}){self.TARGET}", "do not allow grouping")
+
     def test_no_estimate_is_given_where_its_bound_would_not_hold(self, twins):
         twins.unserved(self.QUERY, "states no accuracy target")
         twins.unserved(f"{self.QUERY} /* precis: max_error=0.002 */", "too small")

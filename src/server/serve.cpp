@@ -21,6 +21,10 @@ auto from_workload(const ServeOptions& options, Work work) try {
   fail(ErrorCode::Unavailable, fmt::format("{}: {}", options.workload_file, failure.what()));
 }
 
+std::uint64_t memory_limit_of(const ServeOptions& options, const planner::Workload& workload) {
+  return options.memory_limit.value_or(workload.memory_limit.value_or(metrics::Settings().memory_limit));
+}
+
 std::unique_ptr<metrics::Service> start_service(const http::Client& upstream, const ServeOptions& options,
                                                 planner::Workload workload) {
   for (const planner::WorkloadQuery& query : workload.queries) {
@@ -29,7 +33,7 @@ std::unique_ptr<metrics::Service> start_service(const http::Client& upstream, co
   metrics::Settings settings;
   settings.max_staleness = options.max_staleness.value_or(settings.max_staleness);
   settings.allowed_lateness = options.allowed_lateness;
-  settings.memory_limit = options.memory_limit.value_or(workload.memory_limit.value_or(settings.memory_limit));
+  settings.memory_limit = memory_limit_of(options, workload);
   return std::make_unique<metrics::Service>(upstream, settings, std::move(workload));
 }
 
@@ -68,7 +72,7 @@ Result<void> serve(const ServeOptions& options) {
       proxy.emplace(*upstream, *service);
     }
     std::optional<TableService> tables;
-    if (!options.data_folder.empty()) tables.emplace(options, workload);
+    if (!options.data_folder.empty()) tables.emplace(options, workload, memory_limit_of(options, workload));
 
     const http::Server listener(options.listen, [&](http::Request& request, const Cancellation& cancellation) {
       if (proxy && !TableService::owns(request.path())) return proxy->handle(request, cancellation);

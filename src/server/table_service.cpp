@@ -14,12 +14,12 @@ namespace precis::server {
 namespace {
 
 constexpr std::string_view kSqlPath = "/precis/sql";
+constexpr std::string_view kPlanPath = "/precis/sql/plan";
 constexpr std::string_view kTablesPath = "/precis/tables/";
 constexpr std::size_t kMostSqlBytes = 4 << 20;
 constexpr std::size_t kMostReplyBytes = 256 << 20;
 constexpr std::uint64_t kMostBatchBytes = std::uint64_t{4} << 30;
 constexpr std::size_t kMostIdleSessions = 16;
-constexpr std::uint64_t kDefaultMemoryLimit = 1 << 30;
 
 http::Response json_response(unsigned status, std::string body) {
   return {status, {{"Content-Type", "application/json"}}, {std::move(body)}};
@@ -123,15 +123,16 @@ void spool(http::Request& request, const Path& path) {
 
 }  // namespace
 
-TableService::TableService(const ServeOptions& options, const planner::Workload& workload)
+TableService::TableService(const ServeOptions& options, const planner::Workload& workload, std::uint64_t memory_limit)
     : access_(options.token_file),
       time_limit_(options.sql_timeout.value_or(2 * kMinute)),
-      database_(options.data_folder,
-                options.memory_limit.value_or(workload.memory_limit.value_or(kDefaultMemoryLimit))) {
-  keeper_.emplace(database_.store());
-}
+      database_(options.data_folder, memory_limit),
+      advisor_(database_, workload, memory_limit),
+      keeper_(database_.store(), std::bind_front(&sql::Advisor::advise, &advisor_)) {}
 
-bool TableService::owns(std::string_view path) { return path == kSqlPath || path.starts_with(kTablesPath); }
+bool TableService::owns(std::string_view path) {
+  return path == kSqlPath || path == kPlanPath || path.starts_with(kTablesPath);
+}
 
 http::Response TableService::absent() {
   return error_response(404, "this server has no tables; start it with --data-dir");
@@ -140,10 +141,12 @@ http::Response TableService::absent() {
 http::Response TableService::handle(http::Request& request, const Cancellation& cancellation) {
   const std::string_view path = request.path();
   if (path == "/precis/ready") return {200, {{"Content-Type", "text/plain"}}, {"ready\n"}};
-  if (!owns(path))
+  const bool asks_plan = path == kPlanPath || path == "/precis/plan";
+  if (!owns(path) && !asks_plan)
     return error_response(404, fmt::format("there is no {} on a server with no --upstream", http::printable(path)));
   if (const Result<void> allowed = access_.check(request); !allowed)
     return error_response(403, allowed.error().message);
+  if (asks_plan) return json_response(200, advisor_.plan_json());
   if (request.method != "POST") {
     http::Response refused = error_response(405, "this takes a POST");
     refused.headers.add("Allow", "POST");

@@ -6,6 +6,7 @@
 #include "planner/workload.h"
 #include "server/access.h"
 #include "server/serve.h"
+#include "sql/advisor.h"
 #include "sql/keeper.h"
 #include "sql/session.h"
 
@@ -14,7 +15,7 @@ namespace precis::server {
 // The endpoints of a data folder.
 class TableService {
  public:
-  TableService(const ServeOptions& options, const planner::Workload& workload);
+  TableService(const ServeOptions& options, const planner::Workload& workload, std::uint64_t memory_limit);
 
   // Whether a path is one of these endpoints. With no upstream, the others come here too.
   static bool owns(std::string_view path);
@@ -32,9 +33,10 @@ class TableService {
   Access access_;
   Millis time_limit_;
   sql::Database database_;
+  sql::Advisor advisor_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<sql::Session>> idle_sessions_;
-  std::optional<sql::Keeper> keeper_;
+  sql::Keeper keeper_;
 };
 
 }  // namespace precis::server

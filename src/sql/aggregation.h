@@ -40,6 +40,8 @@ struct Scalar {
 struct Measure {
   // The sum of the squares of the counts of the arguments' values, which SQL spells as one aggregate over another.
   static constexpr const char* kSquaredNorm = "squared_norm";
+  // A list of the `places` values of the arguments with the largest total of the last one.
+  static constexpr const char* kHeaviestKeys = "heaviest_keys";
 
   std::string function;  // DuckDB's first name for it.
   std::string type{};
@@ -47,7 +49,8 @@ struct Measure {
   std::optional<Scalar> filter{};
   bool distinct = false;
   std::vector<double> ranks{};  // Of a quantile.
-  bool may_estimate = false;    // Its value only goes to the result, so that an error bound on it holds there too.
+  std::uint64_t places = 0;
+  bool may_estimate = false;  // Its value only goes to the result, so that an error bound on it holds there too.
 };
 
 struct Aggregation {

@@ -406,6 +406,7 @@ class Walk {
     std::string reason = "the query reads its rows, not an aggregate of them";
     bool limited = false;
     std::optional<std::uint64_t> limit{};   // If nothing that drops rows lies between.
+    bool sorted = false;                    // Since that limit.
     std::optional<ColumnBinding> ranked{};  // The limit keeps the largest of this.
   };
 
@@ -414,7 +415,7 @@ class Walk {
     if (op.type != Operator::LOGICAL_PROJECTION && op.type != Operator::LOGICAL_ORDER_BY &&
         op.type != Operator::LOGICAL_AGGREGATE_AND_GROUP_BY) {
       above.limit = {};
-      above.ranked = {};
+      if (above.ranked) exact_.insert(*std::exchange(above.ranked, {}));
     }
     switch (op.type) {
       case Operator::LOGICAL_MATERIALIZED_CTE: return visit_cte(op.Cast<LogicalMaterializedCTE>(), above);
@@ -485,14 +486,19 @@ class Walk {
   void pass_through(LogicalOrder& order, Above& above) {
     if (!above.limited) return;
     if (above.ranked) exact_.insert(*std::exchange(above.ranked, {}));
-    if (above.limit && order.orders[0].type == OrderType::DESCENDING) {
-      above.ranked = plain_column(*order.orders[0].expression);
+    if (std::exchange(above.sorted, true)) above.limit = {};
+    const BoundOrderByNode& first = order.orders[0];
+    if (above.limit && first.type == OrderType::DESCENDING && first.null_order == OrderByNullType::NULLS_LAST) {
+      above.ranked = plain_column(*first.expression);
     }
-    each_expression(order, [&](const Expression& part) { need_exact(part); });
+    for (const BoundOrderByNode& key : order.orders | std::views::drop(above.ranked ? 1 : 0)) {
+      each_part(*key.expression, [&](const Expression& part) { need_exact(part); });
+    }
   }
 
   void pass_through(LogicalLimit& limit, Above& above) {
     above.limited = true;
+    above.sorted = false;
     if (limit.limit_val.Type() == LimitNodeType::CONSTANT_VALUE && limit.offset_val.Type() == LimitNodeType::UNSET) {
       above.limit = limit.limit_val.GetConstantValue();
     }
@@ -547,8 +553,9 @@ class Walk {
     Aggregation aggregation = aggregation_of(below, aggregate);
     for (idx_t index = 0; index < aggregation.measures.size(); ++index) {
       const ColumnBinding own(aggregate.aggregate_index, index);
-      aggregation.measures[index].may_estimate = !exact_.contains(own) && !rooted_.contains(own);
-      if (above.ranked == own && aggregation.measures.size() == 1) aggregation.top = above.limit;
+      const bool only_shown = !exact_.contains(own) && !rooted_.contains(own);
+      aggregation.measures[index].may_estimate = only_shown && above.ranked != own;
+      if (only_shown && above.ranked == own && aggregation.measures.size() == 1) aggregation.top = above.limit;
     }
     return aggregation;
   }
@@ -609,7 +616,12 @@ Findings find_aggregations(ClientContext& context, LogicalOperator& plan) {
 
 Aggregation read_view_plan(ClientContext& context, LogicalOperator& plan) {
   LogicalOperator* op = &plan;
-  while (op->type == Operator::LOGICAL_PROJECTION || op->type == Operator::LOGICAL_ORDER_BY) op = op->children[0].get();
+  bool limited = false;
+  for (; op->type == Operator::LOGICAL_PROJECTION || op->type == Operator::LOGICAL_ORDER_BY ||
+         op->type == Operator::LOGICAL_LIMIT;
+       op = op->children[0].get()) {
+    limited |= op->type == Operator::LOGICAL_LIMIT;
+  }
   if (table_of(Pipeline(context, {}, *op).bottom())) refuse("it has no aggregate");
   if (op->type != Operator::LOGICAL_AGGREGATE_AND_GROUP_BY && op->type != Operator::LOGICAL_DISTINCT) {
     refuse("it has " + spoken(*op));
@@ -620,7 +632,10 @@ Aggregation read_view_plan(ClientContext& context, LogicalOperator& plan) {
                        std::ranges::contains(found.aggregations[0].measures, Measure::kSquaredNorm, &Measure::function);
   if (!table_of(source) && !is_norm) refuse("it aggregates " + spoken(source));
   if (found.aggregations.empty()) refuse(found.reason);
-  return std::move(found.aggregations[0]);
+  if (!limited) return std::move(found.aggregations[0]);
+  std::optional<Aggregation> heaviest = as_heaviest_keys(found.aggregations[0]);
+  if (!heaviest) refuse("it has a LIMIT, other than on the keys with the largest count or sum");
+  return *std::move(heaviest);
 }
 
 bool can_run_again(LogicalOperator& plan) {

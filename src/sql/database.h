@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "summary/accuracy.h"
+#include "sql/sighting.h"
 #include "tables/store.h"
 
 namespace precis::sql {
@@ -20,7 +20,7 @@ class Database {
 
   // Set before the first session starts.
   std::map<std::string, summary::AccuracyTarget, std::less<>> declared_targets;  // By the query's text.
-  std::function<void(const std::string& query, const std::string& zone)> on_query;
+  std::function<void(const SightingPtr&, const std::string& query)> on_sighting;
 
  private:
   tables::Store store_;

@@ -28,8 +28,8 @@ Keeper::Keeper(tables::Store& store, std::function<void(const tables::Job&)> als
         std::unique_lock lock(mutex_);
         do {
           const std::optional<Error> failure = failure_of([&] {
-            if (also) also(job);
             tend(job);
+            if (also) also(job);
             return std::optional<Error>();
           });
           if (failure && !stop.stop_requested() &&
@@ -48,6 +48,7 @@ void Keeper::tend(const tables::Job& job) {
     if (table->views.empty()) continue;
     std::vector<std::string> attempted;
     const std::optional<Error> failure = failure_of([&] {
+      tables::expire_state(store_, table);
       return tables::backfill(store_, name, job,
                               [&](const tables::View& view, const tables::Segment& segment) {
                                 if (tried_.contains(view.fingerprint + segment.id)) return false;

@@ -12,7 +12,7 @@ namespace precis::sql {
 // deletes garbage.
 class Keeper {
  public:
-  // `also` runs on the same thread, before each round.
+  // `also` runs on the same thread, after each round.
   explicit Keeper(tables::Store& store, std::function<void(const tables::Job&)> also = nullptr);
 
  private:

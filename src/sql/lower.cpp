@@ -25,18 +25,6 @@ planner::Keys labels_of(const std::vector<Scalar>& scalars) {
   return {labels.begin(), labels.end()};
 }
 
-planner::Condition condition_of(const Scalar& filter) {
-  std::set<std::string> columns;
-  filter.visit([&](const Scalar& part) {
-    if (part.kind == Scalar::Kind::Column) columns.insert(part.name);
-  });
-  const std::string label = label_of(filter);
-  const bool compares = filter.kind == Scalar::Kind::Comparison && filter.operands.size() == 2 && !filter.name.empty();
-  return {compares ? label.substr(1, label.size() - 2) : label, columns.size() == 1 ? *columns.begin() : "",
-          compares && filter.name == "=" && filter.operands[0].kind == Scalar::Kind::Column &&
-              filter.operands[1].kind == Scalar::Kind::Constant};
-}
-
 planner::Measure measure_of(const Measure& measure, const summary::AccuracyTarget& target) {
   planner::Measure lowered{intent_of(measure)};
   if (measure.may_estimate) lowered.accuracy = target;
@@ -69,6 +57,18 @@ std::string label_of(const Scalar& scalar) {
   const bool infix = operands.size() == 2 && absl::ascii_ispunct(static_cast<unsigned char>(scalar.name[0]));
   return (infix ? "(" + tables::join(operands, " " + scalar.name + " ") : scalar.name + "(" + tables::join(operands)) +
          ")" + (scalar.zone.empty() || scalar.zone == "UTC" ? "" : " in " + scalar.zone);
+}
+
+planner::Condition condition_of(const Scalar& filter) {
+  std::set<std::string> columns;
+  filter.visit([&](const Scalar& part) {
+    if (part.kind == Scalar::Kind::Column) columns.insert(part.name);
+  });
+  const std::string label = label_of(filter);
+  const bool compares = filter.kind == Scalar::Kind::Comparison && filter.operands.size() == 2 && !filter.name.empty();
+  return {compares ? label.substr(1, label.size() - 2) : label, columns.size() == 1 ? *columns.begin() : "",
+          compares && filter.name == "=" && filter.operands[0].kind == Scalar::Kind::Column &&
+              filter.operands[1].kind == Scalar::Kind::Constant};
 }
 
 Lowered lower(const Aggregation& aggregation, const summary::AccuracyTarget& target, const Zone& zone) {
@@ -104,7 +104,7 @@ Lowered lower(const Aggregation& aggregation, const summary::AccuracyTarget& tar
 
   for (const Measure& measure : aggregation.measures) demand.measures.push_back(measure_of(measure, target));
   if (demand.measures.empty()) demand.measures.push_back({intent::Count{}});
-  if (!target.is_exact() && heaviest_keys(aggregation)) {
+  if (!target.is_exact() && as_heaviest_keys(aggregation)) {
     demand.measures = {
         {intent::HeaviestKeys{}, demand.measures[0].value, *std::exchange(demand.grouping, planner::Keys()), target}};
     demand.places = static_cast<double>(*aggregation.top);

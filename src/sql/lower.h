@@ -10,6 +10,7 @@ namespace precis::sql {
 
 // What the planner, and its report, call an expression.
 std::string label_of(const Scalar& scalar);
+planner::Condition condition_of(const Scalar& filter);
 
 struct Lowered {
   planner::Demand demand;

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
+#include <utility>
 
 #include "tables/sql_text.h"
 
@@ -91,10 +93,36 @@ summary::Intent intent_of(const Measure& measure) {
   return intent::Maximum{};
 }
 
-bool heaviest_keys(const Aggregation& aggregation) {
-  if (!aggregation.top || aggregation.groups.empty() || !aggregation.grouping_sets.empty()) return false;
-  const Measure& measure = aggregation.measures[0];
-  return is_one_of(measure.function, {"count_star", "sum"}) && !measure.distinct && !measure.filter;
+std::optional<Aggregation> as_heaviest_keys(const Aggregation& aggregation) {
+  if (aggregation.top.value_or(0) == 0 || aggregation.groups.empty() || !aggregation.grouping_sets.empty() ||
+      !aggregation.grouping_calls.empty())
+    return {};
+  const Measure& total = aggregation.measures[0];
+  // The sketch knows a key by its text.
+  const auto has_one_text = [](const std::string& type) {
+    return !tables::is_float(type) && !tables::is_zoned(type) && !tables::is_nested(type) && type != "INTERVAL";
+  };
+  if (!is_one_of(total.function, {"count_star", "sum"}) || total.distinct || total.filter ||
+      !std::ranges::all_of(aggregation.groups, has_one_text, &Scalar::type)) {
+    return std::nullopt;
+  }
+  Aggregation ranked = aggregation;
+  Measure heaviest{Measure::kHeaviestKeys, "STRUCT(key VARCHAR, weight DOUBLE)[]", std::exchange(ranked.groups, {})};
+  heaviest.arguments.push_back(total.arguments.empty() ? Scalar{Scalar::Kind::Constant, "INTEGER", "1", {}, {"1"}, "1"}
+                                                       : total.arguments[0]);
+  heaviest.places = *std::exchange(ranked.top, {});
+  heaviest.may_estimate = true;
+  ranked.measures = {heaviest};
+  return ranked;
+}
+
+std::string rows_of_heaviest_keys(const Aggregation& original, const std::string& query) {
+  std::vector<std::string> selected;
+  for (const Scalar& group : original.groups) {
+    selected.push_back(tables::cast(fmt::format("CAST(place.key AS VARCHAR[])[{}]", selected.size() + 1), group.type));
+  }
+  selected.push_back(tables::cast("place.weight", original.measures[0].type));
+  return fmt::format("SELECT {} FROM (SELECT unnest(#1) AS place FROM ({}))", tables::join(selected), query);
 }
 
 StateColumn row_count() { return {"count(*)", "sum("}; }
@@ -138,6 +166,7 @@ std::optional<Recipe> exact_recipe(const Measure& measure, const std::optional<S
 std::vector<SketchFamily> sketches_for(const Measure& measure) {
   if (measure.function == "count" && measure.distinct) return {SketchFamily::Hll, SketchFamily::Kmv};
   if (measure.function == Measure::kSquaredNorm) return {SketchFamily::CountSketch};
+  if (measure.function == Measure::kHeaviestKeys) return {SketchFamily::CountMinHeap};
   // Rounding to a DECIMAL's scale would break the bound.
   const bool floating = measure.type.starts_with("DOUBLE") || measure.type.starts_with("FLOAT");
   if (measure.function == "quantile_cont" && !measure.distinct && floating && !measure.ranks.empty()) {
@@ -153,16 +182,25 @@ std::optional<Recipe> sketch_recipe(const Measure& measure, const std::optional<
   const auto read = [&](double rank) {
     return fmt::format("precis_read_{}({{0}}, CAST('{}' AS DOUBLE)){{f}}", family, rank);
   };
-  const bool counts_values = measure.function == "count";
-  const std::string input = measure.ranks.empty() ? "hash(" + arguments_of(measure) + ")"
-                                                  : tables::cast(before_widening(measure.arguments[0]), "DOUBLE");
-  Recipe recipe{
-      {{.partial = filtered(fmt::format("precis_sketch_{}({}, {}, {})", family, input, shape.width, shape.rows), filter,
-                            counts_values ? measure.arguments[0].sql : ""),
-        .merge = "precis_merge_" + family + "(",
-        .sketch = shape}},
-      counts_values ? "coalesce(" + read(0) + ", 0)" : "pow(" + read(0) + ", 2)"};
-  if (measure.ranks.empty()) return recipe;
+  const auto sketch_of = [&](const std::string& input, const std::string& weight, const std::string& not_null) {
+    const std::string call =
+        fmt::format("precis_sketch_{}({}, {}, {}{})", family, input, shape.width, shape.rows, weight);
+    return StateColumn{
+        .partial = filtered(call, filter, not_null), .merge = "precis_merge_" + family + "(", .sketch = shape};
+  };
+  const std::string hash = "hash(" + arguments_of(measure) + ")";
+  if (measure.function == "count")
+    return Recipe{{sketch_of(hash, "", measure.arguments[0].sql)}, "coalesce(" + read(0) + ", 0)"};
+  if (measure.function == Measure::kSquaredNorm) return Recipe{{sketch_of(hash, "", "")}, "pow(" + read(0) + ", 2)"};
+  if (measure.function == Measure::kHeaviestKeys) {
+    std::vector<std::string> texts;
+    for (const Scalar& key : std::span(measure.arguments).first(measure.arguments.size() - 1))
+      texts.push_back(tables::cast(key.sql, "VARCHAR"));
+    const std::string weight = ", " + tables::cast(measure.arguments.back().sql, "DOUBLE");
+    return Recipe{{sketch_of(tables::cast("[" + tables::join(texts) + "]", "VARCHAR"), weight, "")},
+                  "coalesce(" + read(static_cast<double>(measure.places)) + ", error('no key has a weight'))"};
+  }
+  Recipe recipe{{sketch_of(tables::cast(before_widening(measure.arguments[0]), "DOUBLE"), "", "")}, ""};
   std::vector<std::string> quantiles;
   for (const double rank : measure.ranks) quantiles.push_back(read(rank));
   recipe.finish = measure.type.ends_with(']')

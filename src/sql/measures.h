@@ -11,8 +11,10 @@ std::string first_name_of(const std::string& function);
 
 summary::Intent intent_of(const Measure& measure);
 
-// Whether it asks for the few keys with the most rows or the largest sum, and for nothing else.
-bool heaviest_keys(const Aggregation& aggregation);
+// If it asks only for the few keys with the most rows or the largest sum: the same as one measure, with no groups.
+std::optional<Aggregation> as_heaviest_keys(const Aggregation& aggregation);
+// The rows of the original, from a query that yields that measure.
+std::string rows_of_heaviest_keys(const Aggregation& original, const std::string& query);
 
 struct Recipe {
   std::vector<tables::StateColumn> parts;  // One that is `ranked_by` another counts among these.

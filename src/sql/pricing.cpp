@@ -108,9 +108,13 @@ Route route_for(const Aggregation& aggregation, Match match, tables::CoveragePtr
   const Match& found = route.match;
   const tables::Coverage& held = *route.coverage;
   std::vector<Range> ranges = ranges_in(aggregation, zone);
+  route.uncovered = held.uncovered;
   double share = folded_share;
   if (found.whole != kEver) {
     const Bucket& bucket = *found.view->keys[*found.view->time_key].bucket;
+    std::erase_if(route.uncovered, [&](const tables::SegmentPtr& segment) {
+      return !held.table->may_have(*segment, bucket.column.name, found.times);
+    });
     std::vector<Interval> cut;
     if (found.times.from < found.whole.from) cut.push_back({found.times.from, found.whole.from - 1});
     if (found.times.to > found.whole.to) cut.push_back({found.whole.to + 1, found.times.to});
@@ -129,7 +133,7 @@ Route route_for(const Aggregation& aggregation, Match match, tables::CoveragePtr
       found.estimates.empty()
           ? static_cast<double>(held.state_rows) * (kStateRow + holistic_work(aggregation))
           : (static_cast<double>(held.state_rows) * kStateRow) + (static_cast<double>(held.state_bytes) * kSketchByte);
-  route.nanoseconds += (share * work) + scan_nanoseconds(aggregation, held.uncovered, ranges);
+  route.nanoseconds += (share * work) + scan_nanoseconds(aggregation, route.uncovered, ranges);
   return route;
 }
 

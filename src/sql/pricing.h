@@ -15,10 +15,11 @@ struct Route {
 
   Match match;
   tables::CoveragePtr coverage;
+  tables::Segments uncovered{};  // Those that may have rows in the time range.
   std::vector<Edge> edges{};
   double nanoseconds = 0;
 
-  bool reads_rows() const { return !edges.empty() || !coverage->uncovered.empty(); }
+  bool reads_rows() const { return !edges.empty() || !uncovered.empty(); }
 };
 
 // `folded_share` is what is left of the state files' rows in memory.

@@ -7,6 +7,7 @@
 #include <ranges>
 #include <set>
 
+#include "sql/measures.h"
 #include "sql/time_grid.h"
 #include "tables/sql_text.h"
 #include "tables/state.h"
@@ -21,6 +22,12 @@ using tables::kEver;
 constexpr double kPriceDoubt = 500'000;
 
 [[noreturn]] void decline(const std::string& reason) { fail(ErrorCode::Unsupported, reason); }
+
+bool ranks_keys(const tables::View& view) {
+  return std::ranges::any_of(view.states, [](const tables::StateColumn& state) {
+    return state.sketch && state.sketch->family == summary::SketchFamily::CountMinHeap;
+  });
+}
 
 std::string dimension_list(const std::vector<std::size_t>& indexes) {
   std::vector<std::string> names;
@@ -54,48 +61,56 @@ std::string guard_of(const Aggregation& aggregation, const Route& route) {
 }  // namespace
 
 Result<std::string> Rewriter::serve(const Aggregation& aggregation) {
-  return attempt([&] {
-    if (rules_.mode == Mode::Raw) decline(rules_.why_raw);
-    const tables::TablePtr table = find_table_(aggregation.table);
-    if (table->views.empty()) decline("it has no view");
-    const Zone zone = zone_of(connection_);
-    std::vector<Route> routes;
-    std::vector<std::string> reasons;
-    const auto unless_declined = [&](const tables::View& view, auto work) {
-      const auto outcome = attempt(work);
-      if (!outcome) connection_.cancellation().check();
-      if (!outcome) reasons.push_back(fmt::format("view {}: {}", view.name, outcome.error().message));
-      return outcome;
-    };
-    for (const tables::View& view : table->views) {
-      const auto route = unless_declined(view, [&] { return route_through(view, table, aggregation, zone); });
-      if (route) routes.push_back(*route);
-    }
-    std::ranges::stable_sort(routes, {}, &Route::nanoseconds);
-    for (const Route& route : routes) {
-      const auto query = unless_declined(*route.match.view, [&] { return merged_query(aggregation, route); });
-      if (!query) continue;
-      record(route);
-      return *query;
-    }
-    decline(join(reasons, "; "));
-  });
+  if (rules_.mode == Mode::Raw) return std::unexpected(Error{ErrorCode::Unsupported, rules_.why_raw});
+  const tables::TablePtr table = find_table_(aggregation.table);
+  const Zone zone = zone_of(connection_);
+  const double raw = raw_nanoseconds(aggregation, *table, zone);
+  std::vector<std::string> reasons;
+  const auto unless_declined = [&](const tables::View& view, auto work) {
+    auto outcome = attempt(work);
+    if (!outcome) connection_.cancellation().check();
+    if (!outcome) reasons.push_back(fmt::format("view {}: {}", view.name, outcome.error().message));
+    return outcome;
+  };
+
+  const std::optional<Aggregation> heaviest = as_heaviest_keys(aggregation);
+  const auto asked_of = [&](const tables::View& view) -> const Aggregation& {
+    return heaviest && ranks_keys(view) ? *heaviest : aggregation;
+  };
+  std::vector<Route> routes;
+  for (const tables::View& view : table->views) {
+    auto route = unless_declined(view, [&] { return route_through(view, table, asked_of(view), zone, raw); });
+    if (route) routes.push_back(*std::move(route));
+  }
+  std::ranges::stable_sort(routes, {}, &Route::nanoseconds);
+  if (rules_.observed && (routes.empty() || routes[0].match.view->planned)) {
+    sightings_.push_back(std::make_shared<Sighting>(aggregation, rules_.target, lower(aggregation, rules_.target, zone),
+                                                    zone.name, raw));
+  }
+  for (const Route& route : routes) {
+    const Aggregation& asked = asked_of(*route.match.view);
+    const auto query = unless_declined(*route.match.view, [&] { return merged_query(asked, route); });
+    if (!query) continue;
+    record(route);
+    return &asked == &aggregation ? *query : rows_of_heaviest_keys(aggregation, *query);
+  }
+  return std::unexpected(Error{ErrorCode::Unsupported, reasons.empty() ? "it has no view" : join(reasons, "; ")});
 }
 
 Route Rewriter::route_through(const tables::View& view, const tables::TablePtr& table, const Aggregation& aggregation,
-                              const Zone& zone) {
+                              const Zone& zone, double raw) {
   if (!table->fits(view)) decline("a column of it has changed its type");
   Match found = value_or_fail(match(aggregation, view, rules_.target, zone));
   tables::HotState& hot = store_.hot_state();
   Route route =
       route_for(aggregation, std::move(found), hot.coverage(table, view), hot.folded_share(*table, view), zone);
-  const std::size_t uncovered = route.coverage->uncovered.size();
+  const std::size_t uncovered = route.uncovered.size();
   if (uncovered > 0 && (rules_.mode == Mode::Strict || route.coverage->covered.empty())) {
     decline(fmt::format("{} of {} segments are not covered yet", uncovered, table->segments.size()));
   }
   if (rules_.mode == Mode::Strict && !route.edges.empty())
     decline("the time range cuts a bucket, whose raw rows are needed");
-  if (rules_.mode == Mode::Auto && route.nanoseconds > raw_nanoseconds(aggregation, *table, zone) + kPriceDoubt) {
+  if (rules_.mode == Mode::Auto && route.nanoseconds > raw + kPriceDoubt) {
     decline("reading the raw rows is cheaper");
   }
   return route;
@@ -117,8 +132,7 @@ std::string Rewriter::merged_query(const Aggregation& aggregation, const Route& 
   reads_files_ |= !source.in_memory || route.reads_rows();
   std::vector<std::string> pieces{
       fmt::format("SELECT {} FROM {}{}", join(stored), source.sql, tables::where(conditions))};
-  if (!route.coverage->uncovered.empty())
-    pieces.push_back(partial_query(route, route.coverage->uncovered, found.times));
+  if (!route.uncovered.empty()) pieces.push_back(partial_query(route, route.uncovered, found.times));
   for (const Route::Edge& edge : route.edges) pieces.push_back(partial_query(route, edge.segments, edge.times));
 
   std::vector<std::string> selected;
@@ -156,7 +170,7 @@ void Rewriter::record(const Route& route) {
   }
   execution_.used_state = true;
   execution_.reused += coverage.covered.size();
-  execution_.built += coverage.uncovered.size() + cut.size();
+  execution_.built += route.uncovered.size() + cut.size();
   std::string line = fmt::format("table {}: view {} covers {} of {} segments", coverage.table->name,
                                  route.match.view->name, coverage.covered.size(), coverage.table->segments.size());
   if (!cut.empty()) line += fmt::format("; raw rows of {} fill the edges of the time range", cut.size());

@@ -3,6 +3,7 @@
 #include "sql/analysis.h"
 #include "sql/execution.h"
 #include "sql/pricing.h"
+#include "sql/sighting.h"
 #include "tables/store.h"
 
 namespace precis::sql {
@@ -14,6 +15,7 @@ class Rewriter : public PlanReader {
   struct Rules {
     Mode mode;
     summary::AccuracyTarget target;
+    bool observed = false;  // The planner wants to hear of what no declared view serves.
     std::string why_raw = "the mode is raw";
   };
 
@@ -24,13 +26,14 @@ class Rewriter : public PlanReader {
   void reads_rows(const std::string& table, const std::string& reason) override;
 
   const Execution& execution() const { return execution_; }
+  const std::vector<SightingPtr>& sightings() const { return sightings_; }
   bool estimates() const { return execution_.accuracy != "exact"; }
   bool reads_only_memory() const { return execution_.used_state && !reads_files_; }
   bool reads_raw_rows() const { return execution_.built > 0 || !execution_.reason.empty(); }
 
  private:
   Route route_through(const tables::View& view, const tables::TablePtr& table, const Aggregation& aggregation,
-                      const Zone& zone);
+                      const Zone& zone, double raw);
   std::string merged_query(const Aggregation& aggregation, const Route& route);
   std::string partial_query(const Route& route, tables::Segments segments, Interval times);
   void record(const Route& route);
@@ -40,6 +43,7 @@ class Rewriter : public PlanReader {
   FindTable find_table_;
   Rules rules_;
   Execution execution_;
+  std::vector<SightingPtr> sightings_;
   bool reads_files_ = false;
 };
 

@@ -86,12 +86,9 @@ void Session::reset_zone() { connection_.set_zone(default_zone_); }
 void Session::run(const Statement& statement, Mode mode, Output& output, const tables::Job& job) {
   const tables::Catalog::Lease lease = database_.store().catalog().lease();
   take_snapshot();
-  const std::string zone = connection_.zone();
-  const std::string key = fmt::format("{} {} {}", std::to_underlying(mode), zone, statement.text);
-  const auto note_query = [&] {
-    if (database_.on_query && mode != Mode::Raw && !tables_.empty()) database_.on_query(statement.text, zone);
-  };
-  if (run_kept(key, output)) return note_query();
+
+  const std::string key = fmt::format("{} {} {}", std::to_underlying(mode), connection_.zone(), statement.text);
+  if (run_kept(statement, key, output)) return;
 
   Definitions definitions(database_.store(), connection_, executor_, job);
   if (const std::optional<OwnStatement> own = parse_own(statement.text)) {
@@ -103,9 +100,7 @@ void Session::run(const Statement& statement, Mode mode, Output& output, const t
   }
   const Parsed parsed = executor_.parse(statement.text);
   if (parsed.kind == Kind::Query || parsed.kind == Kind::Explain) {
-    const Result<void> done = attempt([&] { run_query(statement, parsed, mode, key, output); });
-    if (parsed.kind == Kind::Query && (done || done.error().code == ErrorCode::Unsupported)) note_query();
-    if (!done) throw Failure(done.error());
+    run_query(statement, parsed, mode, key, output);
   } else if (parsed.kind == Kind::SetZone) {
     connection_.set_zone(parsed.name);
   } else if (!definitions.run(parsed, output)) {
@@ -147,11 +142,12 @@ Rewriter::Rules Session::rules_for(const Statement& statement, Mode mode) const 
   const auto declared = database_.declared_targets.find(statement.text);
   const summary::AccuracyTarget target = statement.accuracy.value_or(
       declared == database_.declared_targets.end() ? summary::AccuracyTarget::exact() : declared->second);
-  if (unknown_setting_.empty()) return {mode, target};
-  return {Mode::Raw, target, fmt::format("{} has been set, which may change what the query means", unknown_setting_)};
+  if (unknown_setting_.empty()) return {mode, target, database_.on_sighting != nullptr};
+  return {Mode::Raw, target, false,
+          fmt::format("{} has been set, which may change what the query means", unknown_setting_)};
 }
 
-bool Session::run_kept(const std::string& key, Output& output) {
+bool Session::run_kept(const Statement& statement, const std::string& key, Output& output) {
   const auto found = kept_plans_.find(key);
   if (found == kept_plans_.end()) return false;
   const KeptPlan& kept = found->second;
@@ -159,6 +155,7 @@ bool Session::run_kept(const std::string& key, Output& output) {
     return false;
   executor_.run(kept.plan, true, output, [] {});
   output.end(kept.execution);
+  for (const SightingPtr& sighting : kept.sightings) database_.on_sighting(sighting, statement.text);
   return true;
 }
 
@@ -183,8 +180,11 @@ void Session::run_query(const Statement& statement, const Parsed& parsed, Mode m
       output.end(execution);
       if (parsed.kind != Kind::Query || !plan.can_run_again || !rewriter.reads_only_memory()) return;
       if (kept_plans_.size() == kMostKeptPlans) kept_plans_.clear();
-      kept_plans_.insert_or_assign(key, KeptPlan{plan, execution, tables_});
+      kept_plans_.insert_or_assign(key, KeptPlan{plan, execution, tables_, rewriter.sightings()});
     });
+    if (tries == 1 && parsed.kind == Kind::Query && (done || done.error().code == ErrorCode::Unsupported)) {
+      for (const SightingPtr& sighting : rewriter.sightings()) database_.on_sighting(sighting, statement.text);
+    }
     if (done) return;
     connection_.cancellation().check();
     if (writing || tries == kMostTries) throw Failure(done.error());
@@ -194,7 +194,7 @@ void Session::run_query(const Statement& statement, const Parsed& parsed, Mode m
       rules.target = summary::AccuracyTarget::exact();
     } else if (mode == Mode::Auto && execution.used_state) {
       // An error is reported as the raw rows give it, and one that only the view has costs no answer.
-      rules = {Mode::Raw, rules.target, "the view failed: " + done.error().message};
+      rules = {Mode::Raw, rules.target, false, "the view failed: " + done.error().message};
     } else {
       throw Failure(done.error());
     }

@@ -26,6 +26,7 @@ class Session {
     Executor::Plan plan;
     Execution execution;
     std::vector<tables::TablePtr> tables;
+    std::vector<SightingPtr> sightings;
   };
 
   void run(const Statement& statement, Mode mode, Output& output, const tables::Job& job);
@@ -35,7 +36,7 @@ class Session {
   bool tables_have_moved();
 
   Rewriter::Rules rules_for(const Statement& statement, Mode mode) const;
-  bool run_kept(const std::string& key, Output& output);
+  bool run_kept(const Statement& statement, const std::string& key, Output& output);
   void run_query(const Statement& statement, const Parsed& parsed, Mode mode, const std::string& key, Output& output);
   void run_other(const Statement& statement, const Parsed& parsed, Mode mode, Output& output);
 

@@ -85,7 +85,11 @@ SketchChoice sketches_meeting(const summary::AccuracyTarget& target, const Aggre
       const Result<summary::Shape> shape = family == summary::SketchFamily::CountSketch
                                                ? summary::size_for_norm(target, values)
                                                : summary::size_for(family, target, values);
-      if (shape) return tables::SketchShape{family, shape->width, shape->rows};
+      // The keys to return must be among the candidates, with room for those that come and go.
+      const std::uint64_t room =
+          std::min<std::uint64_t>(4 * measure.places, summary::shape_limits(family).second.width);
+      if (shape)
+        return tables::SketchShape{family, std::max(shape->width, static_cast<std::uint32_t>(room)), shape->rows};
       obstacle = obstacle.value_or(shape.error());
     }
     if (obstacle && !measure.distinct)

@@ -17,6 +17,7 @@
 #include "summary/kll.h"
 #include "summary/kmv.h"
 #include "tables/functions.h"
+#include "tables/top_keys.h"
 
 namespace precis::tables {
 namespace {
@@ -140,18 +141,24 @@ class SketchAggregate {
  public:
   static void register_in(ExtensionLoader& loader) {
     const std::string family = absl::AsciiStrToLower(summary::name_of(Sketch::kFamily));
-    const LogicalType input = kQuantiles ? LogicalType::DOUBLE : LogicalType::UBIGINT;
-    loader.RegisterFunction(function("precis_sketch_" + family, {input, LogicalType::INTEGER, LogicalType::INTEGER},
-                                     LogicalType::BLOB, add_values, encode));
+    const LogicalType input = kRanksKeys   ? LogicalType::VARCHAR
+                              : kQuantiles ? LogicalType::DOUBLE
+                                           : LogicalType::UBIGINT;
+    vector<LogicalType> inputs{input, LogicalType::INTEGER, LogicalType::INTEGER};
+    if (kRanksKeys) inputs.emplace_back(LogicalType::DOUBLE);
+    const LogicalType ranking =
+        LogicalType::LIST(LogicalType::STRUCT({{"key", LogicalType::VARCHAR}, {"weight", LogicalType::DOUBLE}}));
+    loader.RegisterFunction(function("precis_sketch_" + family, inputs, LogicalType::BLOB, add_values, encode));
     loader.RegisterFunction(
         function("precis_merge_" + family, {LogicalType::BLOB}, LogicalType::BLOB, add_states, encode));
     loader.RegisterFunction(function("precis_read_" + family, {LogicalType::BLOB, LogicalType::DOUBLE},
-                                     LogicalType::DOUBLE, add_states, read_out));
+                                     kRanksKeys ? ranking : LogicalType::DOUBLE, add_states, read_out));
   }
 
  private:
   static constexpr bool kQuantiles = std::is_same_v<typename Sketch::Input, double>;
-  using Value = std::conditional_t<kQuantiles, double, std::uint64_t>;
+  static constexpr bool kRanksKeys = std::is_same_v<Sketch, TopKeys>;
+  using Item = std::conditional_t<kRanksKeys, string_t, std::conditional_t<kQuantiles, double, std::uint64_t>>;
   static constexpr std::size_t kBatch = 128;
 
   // Rows come one at a time, and a sketch is quick only with batches.
@@ -191,30 +198,34 @@ class SketchAggregate {
     }
   }
 
-  static typename Sketch::Input input_of(Value value) {
-    if constexpr (kQuantiles) {
+  static typename Sketch::Input input_of(const Item& value, [[maybe_unused]] double weight) {
+    if constexpr (kRanksKeys) {
+      return {value.GetString(), weight};
+    } else if constexpr (kQuantiles) {
       // The sketches rank NaN lowest and DuckDB highest, and the two interpolate infinities differently.
       if (!std::isfinite(value)) throw InvalidInputException("a quantile sketch cannot hold NaN or an infinity");
       return value;
     } else if constexpr (std::is_same_v<typename Sketch::Input, summary::Weighted>) {
-      return {summary::scatter(value), 1};
+      return {summary::scatter(value), weight};
     } else {
       return summary::scatter(value);
     }
   }
 
   static void add_values(Vector* inputs, AggregateInputData&, idx_t, Vector& states, idx_t count) {
-    const Items<Value> values(inputs[0], count);
+    const Items<Item> values(inputs[0], count);
+    std::optional<Items<double>> weights;
+    if (kRanksKeys) weights.emplace(inputs[3], count);
     const Items<std::int32_t> widths(inputs[1], count);
     const Items<std::int32_t> depths(inputs[2], count);
     const Items<State*> groups(states, count);
     for (idx_t row = 0; row < count; ++row) {
-      if (!values.present(row)) continue;
+      if (!values.present(row) || (weights && !weights->present(row))) continue;
       State& group = *groups[row];
       if (!group)
         group =
             new Group{empty_sketch({static_cast<std::uint32_t>(widths[row]), static_cast<std::uint32_t>(depths[row])})};
-      group->waiting.push_back(input_of(values[row]));
+      group->waiting.push_back(input_of(values[row], weights ? (*weights)[row] : 1));
       if (group->waiting.size() == kBatch) group->settled();
     }
   }
@@ -271,13 +282,18 @@ class SketchAggregate {
 
   static void read_out(Vector& states, AggregateInputData&, Vector& result, idx_t count, idx_t offset) {
     finish(states, result, count, offset, [&](idx_t row, const Sketch& sketch, [[maybe_unused]] double rank) {
-      double& estimate = FlatVector::GetData<double>(result)[row];
-      if constexpr (kQuantiles) {
-        estimate = sketch.quantile(std::clamp(rank, 0.0, 1.0));
+      if constexpr (kRanksKeys) {
+        vector<Value> ranking;
+        for (const auto& [key, weight] : sketch.top(static_cast<std::size_t>(rank))) {
+          ranking.push_back(Value::STRUCT({{"key", Value(key)}, {"weight", Value(weight)}}));
+        }
+        result.SetValue(row, Value::LIST(ListType::GetChildType(result.GetType()), ranking));
+      } else if constexpr (kQuantiles) {
+        FlatVector::GetData<double>(result)[row] = sketch.quantile(std::clamp(rank, 0.0, 1.0));
       } else if constexpr (requires { sketch.distinct(); }) {
-        estimate = sketch.distinct();
+        FlatVector::GetData<double>(result)[row] = sketch.distinct();
       } else {
-        estimate = sketch.l2_norm();
+        FlatVector::GetData<double>(result)[row] = sketch.l2_norm();
       }
     });
   }
@@ -296,6 +312,7 @@ void register_aggregates(ExtensionLoader& loader) {
   SketchAggregate<summary::Hll>::register_in(loader);
   SketchAggregate<summary::Kmv>::register_in(loader);
   SketchAggregate<summary::CountSketch>::register_in(loader);
+  SketchAggregate<TopKeys>::register_in(loader);
 }
 
 }  // namespace precis::tables

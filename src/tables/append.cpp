@@ -49,7 +49,7 @@ class Appender {
     const std::string rows = writer_.scan(RowScan{columns(), {batch}});
     Segment& segment = segments_.emplace_back(write_segment(store_, writer_, table_, rows));
     for (const View& view : table_.views) {
-      if (segment.state_for(view)) continue;
+      if (segment.state_for(view) || !table_.needs_state(view, segment)) continue;
       // A view must not keep rows out of its table.
       const Result<StateFile> state = attempt([&] { return build_state(store_, writer_, view, segment, rows); });
       job_.cancellation.check();

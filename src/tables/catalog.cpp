@@ -69,7 +69,7 @@ class Draft {
     }
     Segments added;
     for (Segment& segment : edit.added) added.push_back(with_live_states(table, std::move(segment)));
-    table.segments.insert_range(table.segments.begin() + place, added);
+    table.segments.insert(table.segments.begin() + place, added.begin(), added.end());
   }
 
   static void change_states(Table& table, const std::vector<StateChange>& changes) {

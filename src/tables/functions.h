@@ -17,6 +17,8 @@ void register_scans(duckdb::ExtensionLoader& loader);
 // And the sketches, for a family F such as hll:
 //
 //   precis_sketch_F(input, width, rows) -> state    precis_merge_F(state) -> state    precis_read_F(state, rank)
+//
+// That for the heaviest keys also takes a weight, and its read-out takes the number of places.
 void register_aggregates(duckdb::ExtensionLoader& loader);
 
 }  // namespace precis::tables

@@ -17,6 +17,21 @@ bool Table::fits(const View& view) const {
                              [&](const Column& input) { return std::ranges::contains(schema.columns, input); });
 }
 
+bool Table::may_have(const Segment& segment, const std::string& time_column, Interval times) const {
+  const auto extent = segment.extents.find(time_column);
+  if (extent == segment.extents.end() || std::ranges::contains(schema.partitions, time_column)) return true;
+  // For rounding. An attached file may also lack the time zone that the table's column has.
+  const double doubt = schema.attached() ? kMicrosPerDay : 1000;
+  return extent->second.least - doubt <= static_cast<double>(times.to) &&
+         extent->second.greatest + doubt >= static_cast<double>(times.from);
+}
+
+bool Table::needs_state(const View& view, const Segment& segment) const {
+  if (view.reach == 0 || !view.time_key) return true;
+  return may_have(segment, view.keys[*view.time_key].bucket->column.name,
+                  {(1000 * wall_time()) - view.reach, kEver.to});
+}
+
 TablePtr Snapshot::find(std::string_view name) const {
   const auto found = tables.find(absl::AsciiStrToLower(name));
   return found == tables.end() ? nullptr : found->second;

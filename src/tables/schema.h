@@ -73,6 +73,7 @@ struct View {
   std::vector<Key> keys{};
   std::vector<StateColumn> states{};
   std::optional<std::uint64_t> time_key{};  // The finest bucket, by which the state is sorted and pruned.
+  std::int64_t reach = 0;                   // A segment that ended this long ago needs no state. Zero: all do.
   std::string fingerprint{};                // Of all that decides the state's contents.
 };
 
@@ -84,7 +85,7 @@ struct StateFile {
   Interval times{};  // Of the view's time key.
 };
 
-// A numeric or time column's statistics. They only ever decide prices.
+// A numeric or time column's statistics, from the file's footer.
 struct Extent {
   double least = 0;
   double greatest = 0;
@@ -127,6 +128,9 @@ struct Table {
 
   // An attached folder's columns may change under a view.
   bool fits(const View& view) const;
+  // False only if the segment's statistics rule it out.
+  bool may_have(const Segment& segment, const std::string& time_column, Interval times) const;
+  bool needs_state(const View& view, const Segment& segment) const;
 };
 using TablePtr = std::shared_ptr<const Table>;
 

@@ -131,6 +131,11 @@ StateFile write_state(Store& store, Connection& connection, const View& view, co
   return state;
 }
 
+void commit_states(Store& store, const Edit& edit) {
+  store.catalog().commit(
+      [&](const Snapshot& now) { return now.find(edit.table) ? std::optional(edit) : std::nullopt; });
+}
+
 std::string read_states(Store& store, Connection& connection, const Table& table, const View& view,
                         const Segments& segments) {
   std::vector<std::string> paths;
@@ -148,8 +153,7 @@ std::string read_states(Store& store, Connection& connection, const Table& table
   }
   if (damage.states.empty()) return stored_states(connection, view, std::move(paths), rows);
 
-  store.catalog().commit(
-      [&](const Snapshot& now) { return now.find(table.name) ? std::optional(damage) : std::nullopt; });
+  commit_states(store, damage);
   store.lost_state = store.has_garbage = true;
   fail(ErrorCode::Corrupt, fmt::format("a state file of view {} is damaged", view.name));
 }

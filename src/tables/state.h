@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "tables/catalog.h"
 #include "tables/engine.h"
 
 // A view's state has the columns k0, k1, ... for its keys, and s0, s1, ... for its state columns.
@@ -27,6 +28,9 @@ void complete(View& view, Connection& connection);
 // Writes what the query yields as the segment's state, durably but for the folder's entry.
 StateFile write_state(Store& store, Connection& connection, const View& view, const Segment& segment,
                       const std::string& query);
+
+// For an edit of nothing but state, which must not bring back a table that has been dropped.
+void commit_states(Store& store, const Edit& edit);
 
 // A table expression over the state files of these segments, which must have one. If any is missing or differs from
 // what was written, it is struck from the catalog, and the call fails.

@@ -61,7 +61,8 @@ Backfill backfill(Store& store, const std::string& table_name, const Job& job, c
     const std::size_t before = missing.size();
     if (fingerprints.contains(view.fingerprint)) continue;
     for (const SegmentPtr& segment : store.hot_state().coverage(table, view)->uncovered) {
-      if (!wanted || wanted(view, *segment)) missing.emplace_back(&view, segment);
+      if (table->needs_state(view, *segment) && (!wanted || wanted(view, *segment)))
+        missing.emplace_back(&view, segment);
     }
     if (missing.size() > before) fingerprints.insert(view.fingerprint);
   }
@@ -90,8 +91,7 @@ Backfill backfill(Store& store, const std::string& table_name, const Job& job, c
     }
     if (edit.states.empty() || (index + 1 < missing.size() && Clock::now() < committed + kCommitEvery)) continue;
     sync_new_files(store.catalog());
-    store.catalog().commit(
-        [&](const Snapshot& now) { return now.find(table->name) ? std::optional(edit) : std::nullopt; });
+    commit_states(store, edit);
     done.built += std::exchange(edit.states, {}).size();
     committed = Clock::now();
   }
@@ -107,6 +107,26 @@ void change_views(Store& store, const std::string& table,
   });
   store.has_garbage = true;
   store.hot_state().forget_all_but(*store.catalog().snapshot());
+}
+
+void expire_state(Store& store, const TablePtr& table) {
+  Edit edit{table->name};
+  for (const View& view : table->views) {
+    if (view.reach == 0) continue;
+    const CoveragePtr coverage = store.hot_state().coverage(table, view);
+    std::vector<StateChange> expired;
+    for (const SegmentPtr& segment : coverage->covered) {
+      const auto needs = [&](const View& twin) {
+        return twin.fingerprint == view.fingerprint && table->needs_state(twin, *segment);
+      };
+      if (std::ranges::none_of(table->views, needs)) expired.push_back({segment->id, view.fingerprint, std::nullopt});
+    }
+    // Many at once, since the rest then has to be folded again.
+    if (4 * expired.size() >= coverage->covered.size()) edit.states.append_range(expired);
+  }
+  if (edit.states.empty()) return;
+  commit_states(store, edit);
+  store.has_garbage = true;
 }
 
 void verify_state(Store& store, const TablePtr& table, const View& view) {

@@ -21,6 +21,9 @@ Backfill backfill(Store& store, const std::string& table, const Job& job, const 
 void change_views(Store& store, const std::string& table,
                   absl::FunctionRef<void(const Snapshot&, std::vector<View>&)> change);
 
+// Lets go of the state that has passed out of its view's reach.
+void expire_state(Store& store, const TablePtr& table);
+
 // Strikes from the catalog each state file of the view that is not as it was written.
 void verify_state(Store& store, const TablePtr& table, const View& view);
 
