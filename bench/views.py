@@ -1,11 +1,15 @@
 """Materialized views beside raw DuckDB, and beside a summary table kept by hand in DuckDB."""
 
+import json
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +20,7 @@ from harness.servers import PRECIS, ROOT
 from harness.tables import Answer, Tables, expected, mismatch
 
 ROWS, SEGMENTS = 30_000_000, 3000
+ROLLUP_HEAVY, ROLLUP_SCALE = ROOT.parent / "shared/workloads/rollup-heavy.json", 200
 DUCKDB = ROOT / ".env/bin/duckdb"
 COLUMNS = "ts TIMESTAMP, service VARCHAR, status INTEGER, latency DOUBLE, bytes BIGINT, user_id BIGINT"
 SUMMARY = """SELECT date_trunc('day', ts) AS day, service, status, count(*) AS n, sum(bytes) AS sent,
@@ -182,6 +187,85 @@ def time_ingest(folder: Path) -> None:
         overhead(f"Ingest of {name} with a view", size, ours, "no view", without, 0.25)
 
 
+def prepare_rollups(folder: Path) -> None:
+    """Sixteen minutes of rollup-heavy's two tables. now() is held at their end, so that answers can be compared."""
+    workload = json.loads(ROLLUP_HEAVY.read_text())
+    now = f"TIMESTAMPTZ '{datetime.now(UTC)}'"
+    for table, source in workload.pop("sources").items():
+        rate = source["rows_per_second"] // ROLLUP_SCALE
+        values = []
+        for salt, (name, column) in enumerate(source["columns"].items()):
+            drawn = f"hash(i * 8 + {salt})"
+            uniform = f"(({drawn} >> 11) + 1) / 2 ^ 53"
+            value = {
+                "TIMESTAMP": f"{now} - INTERVAL 16 MINUTE + to_microseconds(i * 1000000 // {rate})",
+                "VARCHAR": f"'v' || {drawn} % {column.get('distinct')}",
+                "BIGINT": f"{column.get('distinct')} * ({uniform}) ^ 5",  # Zipf, with an exponent of 0.8.
+                "DOUBLE": f"({uniform}) ^ -0.5",  # Pareto, with a shape of 2.
+            }[column["type"]]
+            values.append(f"CAST({value} AS {column['type']}) AS {name}")
+        precis(
+            "sql",
+            folder / "rollups",
+            f"CREATE TABLE {table} AS SELECT {', '.join(values)} FROM range({rate * 960}) r(i)",
+        )
+    for query in workload["queries"]:
+        query["sql"] = query["sql"].replace("now()", now)
+    (folder / "rollups.json").write_text(json.dumps(workload))
+    with rollup_server(folder):
+        pass
+
+
+@contextmanager
+def rollup_server(folder: Path) -> Iterator[Tables]:
+    """Once it has built the plan's views."""
+    with Tables("--workload", folder / "rollups.json", "--memory-limit", "8GiB", data=folder / "rollups") as server:
+        while not server.get("/precis/plan").json()["queries"]:
+            time.sleep(0.2)
+        yield server
+
+
+def time_rollups(folder: Path) -> None:
+    queries = json.loads((folder / "rollups.json").read_text())["queries"]
+    texts = [query["sql"] for query in queries]
+    raw = duckdb.connect().execute("SET enable_progress_bar = false")
+    for table in ("http", "flows"):
+        raw.execute(f"CREATE VIEW {table} AS FROM '{folder}/rollups/segments/{table}-*.parquet'")
+    with rollup_server(folder) as server:
+        for _ in range(2):
+            replies = [server.sql(text) for text in texts]
+        size = sum(server.do(f"SELECT count(*) FROM {table}", "raw").rows[0][0] for table in ("http", "flows"))
+    truths, seconds = {}, {}
+    for text in set(texts):
+        began = time.perf_counter()
+        truths[text] = {row[:-1]: row[-1] for row in raw.execute(text).fetchall()}
+        seconds[text] = time.perf_counter() - began
+
+    values = misses = 0
+    for query, reply in zip(queries, replies, strict=True):
+        truth, target = truths[query["sql"]], query["accuracy"]
+        ours = {tuple(row[:-1]): row[-1] for row in reply.json()["rows"]}
+        if ours.keys() != truth.keys():
+            raise SystemExit(f"{query['name']} has other groups than DuckDB's")
+        values += len(truth)
+        misses += sum(abs(ours[key] / truth[key] - 1) > target["max_error"] for key in truth)
+    allowed = min(query["accuracy"]["failure_probability"] for query in queries)
+    served = sum(reply.execution == "summary" for reply in replies)
+    case = f"rollup-heavy, {served} of {len(replies)} from views"
+    report.ratio(case, size, report.total_seconds(replies), "raw DuckDB", sum(map(seconds.__getitem__, texts)), 100)
+    report.row(
+        "rollup-heavy, values past max_error",
+        values,
+        f"{misses / values:.2%}",
+        "",
+        "",
+        f"{allowed:.0%}",
+        misses <= allowed * values,
+    )
+    if misses > allowed * values:
+        raise SystemExit("too many estimates are out of bounds")
+
+
 def overhead(case: str, size: int, ours: float, peer: str, theirs: float, allowed: float) -> None:
     added = ours / theirs - 1
     compared = f"{peer} {report.milliseconds(theirs)}"
@@ -195,3 +279,8 @@ def run() -> None:
         time_http(folder)
         time_command_line(folder)
         time_ingest(folder)
+        if not ROLLUP_HEAVY.exists():
+            print(f"rollup-heavy is skipped: there is no {ROLLUP_HEAVY}", file=sys.stderr)
+            return
+        prepare_rollups(folder)
+        time_rollups(folder)

@@ -9,11 +9,16 @@ check() {
     xargs cat .clang-tidy environment.yml | sha256sum)
   [[ -f $passed && $(<"$passed") == "$digest" ]] && return
   # CMake leaves the environment's own headers out of compile_commands.json.
-  .env/bin/clang-tidy --quiet -p build/release --extra-arg="-isystem$PWD/.env/include" "$file" 2>&1 |
+  .env/bin/clang-tidy --quiet -p build/release --extra-arg="-isystem$PWD/.env/include" \
+    --header-filter='/(src|tests)/[a-z]+/[a-z_]+\.(h|cpp)$' "$file" 2>&1 |
     { grep -v ' warnings\? generated\.$' || true; }
   mkdir -p "$(dirname "$passed")"
   echo "$digest" >"$passed"
 }
 export -f check
 
-find src tests bench -name '*.cpp' | xargs -P "$(nproc)" -n 1 bash -euo pipefail -c 'check "$0"'
+# src/tables and src/sql are checked as they are compiled, several files to a unit.
+{
+  find build/release/CMakeFiles -name 'unity_*.cxx'
+  find src tests bench -name '*.cpp' -not -path 'src/tables/*' -not -path 'src/sql/*'
+} | xargs -P "$(nproc)" -n 1 bash -euo pipefail -c 'check "$0"'

@@ -12,6 +12,9 @@ namespace precis::sql {
 
 using tables::Column;
 
+// Gives up on a view, or on an aggregate. The reason reaches the user.
+[[noreturn]] inline void decline(const std::string& reason) { fail(ErrorCode::Unsupported, reason); }
+
 // A deterministic expression over one table's columns, with its constants folded and its casts spelled out.
 struct Scalar {
   enum class Kind : std::uint8_t { Column, Constant, Cast, Function, Comparison, And, Other };

@@ -32,8 +32,6 @@ using tables::quoted_text;
 // Projections that each use a column twice would double it at every level.
 constexpr std::size_t kLongestExpression = 100'000;
 
-[[noreturn]] void refuse(const std::string& reason) { fail(ErrorCode::Unsupported, reason); }
-
 std::string spoken(const LogicalOperator& op) {
   switch (op.type) {
     case Operator::LOGICAL_COMPARISON_JOIN:
@@ -83,8 +81,8 @@ std::optional<ColumnBinding> plain_column(const Expression& expression) {
 }
 
 std::string type_name(const LogicalType& type) {
-  if (type.id() == LogicalTypeId::VARCHAR && !StringType::GetCollation(type).empty()) refuse("it uses a collation");
-  if (type.id() == LogicalTypeId::ENUM) refuse("it uses an ENUM");
+  if (type.id() == LogicalTypeId::VARCHAR && !StringType::GetCollation(type).empty()) decline("it uses a collation");
+  if (type.id() == LogicalTypeId::ENUM) decline("it uses an ENUM");
   return type.ToString();
 }
 
@@ -92,7 +90,7 @@ Scalar built(Kind kind, const LogicalType& type, std::string name, std::vector<S
              std::vector<std::string> pieces) {
   Scalar scalar{kind, type_name(type), std::move(name), std::move(operands), std::move(pieces)};
   scalar.sql = scalar.with([](const Scalar& operand) { return operand.sql; });
-  if (scalar.sql.size() > kLongestExpression) refuse("an expression is too long");
+  if (scalar.sql.size() > kLongestExpression) decline("an expression is too long");
   return scalar;
 }
 
@@ -109,7 +107,7 @@ Scalar constant(const Value& value, const LogicalType& type) {
   Value read_back(text);
   if (text.contains('\0') || (type.IsNested() && !value.IsNull() &&
                               !(read_back.DefaultTryCastAs(type) && Value::NotDistinctFrom(read_back, value)))) {
-    refuse("a constant cannot be written as text");
+    decline("a constant cannot be written as text");
   }
   Scalar scalar = built(Kind::Constant, type, text, {},
                         {type.id() == LogicalTypeId::SQLNULL ? literal : tables::cast(literal, type_name(type))});
@@ -190,7 +188,7 @@ class Pipeline {
 
   Aggregation source() const {
     const std::optional<std::string> table = table_of(*bottom_);
-    if (!table) refuse("it aggregates " + spoken(*bottom_));
+    if (!table) decline("it aggregates " + spoken(*bottom_));
     Aggregation aggregation{.table = *table, .now = MetaTransaction::Get(context_).start_timestamp.value};
     for (const Expression* condition : conditions_ | std::views::reverse) {
       add_conjuncts(aggregation.filters, scalar(*condition));
@@ -203,7 +201,7 @@ class Pipeline {
     const LogicalType& type = expression.return_type;
     switch (expression.GetExpressionClass()) {
       case ExpressionClass::BOUND_COLUMN_REF:
-        if (expression.Cast<BoundColumnRefExpression>().depth > 0) refuse("it refers to an outer query");
+        if (expression.Cast<BoundColumnRefExpression>().depth > 0) decline("it refers to an outer query");
         return column(*plain_column(expression), type);
       case ExpressionClass::BOUND_CAST: {
         const std::string name = expression.Cast<BoundCastExpression>().try_cast ? "TRY_CAST" : "CAST";
@@ -224,7 +222,8 @@ class Pipeline {
       case ExpressionClass::BOUND_CONJUNCTION:
       case ExpressionClass::BOUND_CASE:
       case ExpressionClass::BOUND_OPERATOR: return operation(expression);
-      default: refuse("it holds an expression of the kind " + ExpressionClassToString(expression.GetExpressionClass()));
+      default:
+        decline("it holds an expression of the kind " + ExpressionClassToString(expression.GetExpressionClass()));
     }
   }
 
@@ -239,7 +238,7 @@ class Pipeline {
     if (bottom_->type == Operator::LOGICAL_GET) {
       const auto& get = bottom_->Cast<LogicalGet>();
       const idx_t index = get.GetColumnIds().at(binding.column_index).GetPrimaryIndex();
-      if (index >= get.names.size()) refuse("it reads a virtual column");
+      if (index >= get.names.size()) decline("it reads a virtual column");
       name = get.names[index];
     }
     return built(Kind::Column, type, name, {}, {tables::quoted_name(name)});
@@ -254,7 +253,7 @@ class Pipeline {
 
   Scalar folded(const Expression& expression) const {
     Value value;
-    if (!ExpressionExecutor::TryEvaluateScalar(context_, expression, value)) refuse("a constant cannot be evaluated");
+    if (!ExpressionExecutor::TryEvaluateScalar(context_, expression, value)) decline("a constant cannot be evaluated");
     Scalar result = constant(value, expression.return_type);
     result.moves = !expression.IsConsistent();
     each_part(expression, [&](const Expression& part) { result.moves |= reads_clock_unmarked(part); });
@@ -279,12 +278,12 @@ class Pipeline {
     const std::string& name = function.name;
     const LogicalType& type = expression.return_type;
     if (function.stability != FunctionStability::CONSISTENT || reads_clock_unmarked(expression)) {
-      refuse(name + "() is not deterministic");
+      decline(name + "() is not deterministic");
     }
     // Binding has taken in arguments or aliases of these, which their text would then lack.
     if (function.bind_lambda || !function.original_arguments.empty() || name.contains("aggr") || name == "alias" ||
         (type.id() == LogicalTypeId::STRUCT && name != "row") || type.id() == LogicalTypeId::UNION) {
-      refuse("precis cannot follow " + name + "()");
+      decline("precis cannot follow " + name + "()");
     }
     std::vector<std::string> pieces = listed(tables::quoted_name(name) + "(", ", ", ")", expression.children.size());
     if (type.id() == LogicalTypeId::DECIMAL) {
@@ -326,7 +325,7 @@ class Pipeline {
         for (std::size_t place = 1; place < count; place += 2) pieces[place] = " THEN ";
         pieces[count - 1] = " ELSE ";
         break;
-      default: refuse("it holds the operator " + ExpressionTypeToString(expression.GetExpressionType()));
+      default: decline("it holds the operator " + ExpressionTypeToString(expression.GetExpressionType()));
     }
     return built(kind, expression.return_type, "", std::move(inputs), std::move(pieces));
   }
@@ -347,7 +346,7 @@ std::vector<double> ranks_of(const BoundAggregateExpression& call) {
 }
 
 Measure measure_of(const Pipeline& below, const BoundAggregateExpression& call) {
-  if (call.order_bys) refuse(call.function.name + " has an ORDER BY");
+  if (call.order_bys) decline(call.function.name + " has an ORDER BY");
   Measure measure{first_name_of(call.function.name), type_name(call.return_type)};
   for (const auto& argument : call.children) measure.arguments.push_back(below.scalar(*argument));
   if (call.filter) measure.filter = below.scalar(*call.filter);
@@ -539,7 +538,7 @@ class Walk {
     const vector<ColumnBinding> columns = distinct.GetColumnBindings();
     if (distinct.distinct_type != DistinctType::DISTINCT || distinct.distinct_targets.size() != columns.size() ||
         !std::ranges::all_of(distinct.distinct_targets, [](const auto& target) { return !!plain_column(*target); })) {
-      refuse("its DISTINCT keeps one of several rows");
+      decline("its DISTINCT keeps one of several rows");
     }
     Aggregation aggregation = below.source();
     for (idx_t index = 0; index < columns.size(); ++index) {
@@ -622,19 +621,19 @@ Aggregation read_view_plan(ClientContext& context, LogicalOperator& plan) {
        op = op->children[0].get()) {
     limited |= op->type == Operator::LOGICAL_LIMIT;
   }
-  if (table_of(Pipeline(context, {}, *op).bottom())) refuse("it has no aggregate");
+  if (table_of(Pipeline(context, {}, *op).bottom())) decline("it has no aggregate");
   if (op->type != Operator::LOGICAL_AGGREGATE_AND_GROUP_BY && op->type != Operator::LOGICAL_DISTINCT) {
-    refuse("it has " + spoken(*op));
+    decline("it has " + spoken(*op));
   }
   Findings found = find_aggregations(context, plan);
   const LogicalOperator& source = Pipeline(context, {}, *op->children[0]).bottom();
   const bool is_norm = !found.aggregations.empty() && source.type == Operator::LOGICAL_AGGREGATE_AND_GROUP_BY &&
                        std::ranges::contains(found.aggregations[0].measures, Measure::kSquaredNorm, &Measure::function);
-  if (!table_of(source) && !is_norm) refuse("it aggregates " + spoken(source));
-  if (found.aggregations.empty()) refuse(found.reason);
+  if (!table_of(source) && !is_norm) decline("it aggregates " + spoken(source));
+  if (found.aggregations.empty()) decline(found.reason);
   if (!limited) return std::move(found.aggregations[0]);
   std::optional<Aggregation> heaviest = as_heaviest_keys(found.aggregations[0]);
-  if (!heaviest) refuse("it has a LIMIT, other than on the keys with the largest count or sum");
+  if (!heaviest) decline("it has a LIMIT, other than on the keys with the largest count or sum");
   return *std::move(heaviest);
 }
 

@@ -145,14 +145,13 @@ void Definitions::show_views(Output& output) {
 }
 
 bool Definitions::run(const Parsed& statement, Output& output) {
-  using Kind = Parsed::Kind;
   const TablePtr table = store_.catalog().snapshot()->find(statement.name);
-  if (statement.kind == Kind::CreateTable) {
+  if (statement.kind == Parsed::Kind::CreateTable) {
     if (table && !statement.conditional) reject("there is already a table " + quoted_name(table->name));
     output.report(table ? fmt::format("table {} exists already", table->name) : create_table(statement));
-  } else if (statement.kind == Kind::Insert && table) {
+  } else if (statement.kind == Parsed::Kind::Insert && table) {
     output.report(insert(statement, *table));
-  } else if (statement.kind == Kind::DropTable && table) {
+  } else if (statement.kind == Parsed::Kind::DropTable && table) {
     tables::drop_table(store_, table->name);
     output.report("dropped table " + table->name);
   } else {

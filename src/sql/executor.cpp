@@ -24,7 +24,6 @@ namespace precis::sql {
 namespace {
 
 using namespace duckdb;  // Nearly every name here is DuckDB's.
-using Kind = Parsed::Kind;
 
 // What the hooks know of the connection that they are called for.
 struct HookState : ClientContextState {
@@ -155,14 +154,14 @@ void check_remote_use(CatalogEntry& entry) {
 }
 
 Parsed parse_setting(SetStatement& setting) {
-  Parsed parsed{Kind::Setting, StringUtil::Lower(setting.name)};
+  Parsed parsed{Parsed::Kind::Setting, StringUtil::Lower(setting.name)};
   if (parsed.name != "timezone" || setting.set_type != SetType::SET || setting.scope == SetScope::GLOBAL ||
       setting.scope == SetScope::VARIABLE) {
     return parsed;
   }
   const ParsedExpression& value = *setting.Cast<SetVariableStatement>().value;
   if (value.GetExpressionClass() != ExpressionClass::CONSTANT) return parsed;
-  return {Kind::SetZone, value.Cast<ConstantExpression>().value.ToString()};
+  return {Parsed::Kind::SetZone, value.Cast<ConstantExpression>().value.ToString()};
 }
 
 Parsed parse_creation(CreateInfo& created) {
@@ -177,7 +176,7 @@ Parsed parse_creation(CreateInfo& created) {
     return {};
   }
   auto& table = created.Cast<CreateTableInfo>();
-  Parsed parsed{Kind::CreateTable, table.table, table.query ? table.query->ToString() : ""};
+  Parsed parsed{Parsed::Kind::CreateTable, table.table, table.query ? table.query->ToString() : ""};
   parsed.conditional = table.on_conflict == OnCreateConflict::IGNORE_ON_CONFLICT;
   bool plain = table.constraints.empty() && table.on_conflict != OnCreateConflict::REPLACE_ON_CONFLICT;
   for (const ColumnDefinition& column : table.columns.Logical()) {
@@ -196,22 +195,22 @@ Parsed parse_insertion(InsertStatement& insert) {
       !insert.catalog.empty() || !insert.schema.empty() || !insert.cte_map.map.empty()) {
     return {};
   }
-  Parsed parsed{Kind::Insert, insert.table, insert.select_statement->ToString()};
+  Parsed parsed{Parsed::Kind::Insert, insert.table, insert.select_statement->ToString()};
   for (const string& column : insert.columns) parsed.columns.push_back({column, ""});
   parsed.by_name = insert.column_order == InsertColumnOrder::INSERT_BY_NAME;
   return parsed;
 }
 
 Parsed classify(SQLStatement& statement, Trust trust) {
-  if (statement.type == StatementType::SELECT_STATEMENT) return {Kind::Query};
+  if (statement.type == StatementType::SELECT_STATEMENT) return {Parsed::Kind::Query};
   if (statement.type == StatementType::EXPLAIN_STATEMENT &&
       statement.Cast<ExplainStatement>().stmt->type == StatementType::SELECT_STATEMENT) {
-    return {.kind = Kind::Explain,
+    return {.kind = Parsed::Kind::Explain,
             .analyze = statement.Cast<ExplainStatement>().explain_type == ExplainType::EXPLAIN_ANALYZE};
   }
   if (statement.type == StatementType::SET_STATEMENT) {
     Parsed parsed = parse_setting(statement.Cast<SetStatement>());
-    if (trust == Trust::Remote && parsed.kind != Kind::SetZone) forbid("any setting but SET TimeZone = 'name'");
+    if (trust == Trust::Remote && parsed.kind != Parsed::Kind::SetZone) forbid("any setting but SET TimeZone = 'name'");
     return parsed;
   }
   if (trust == Trust::Remote) {
@@ -227,7 +226,7 @@ Parsed classify(SQLStatement& statement, Trust trust) {
   if (statement.type != StatementType::DROP_STATEMENT) return {};
   const DropInfo& dropped = *statement.Cast<DropStatement>().info;
   const bool own = dropped.type == CatalogType::TABLE_ENTRY && dropped.catalog.empty() && dropped.schema.empty();
-  return own ? Parsed{Kind::DropTable, dropped.name} : Parsed{};
+  return own ? Parsed{Parsed::Kind::DropTable, dropped.name} : Parsed{};
 }
 
 void emit(ClientContext& context, QueryResult& result, Output& output, Executor::Ready ready) {
@@ -305,14 +304,14 @@ void Executor::bind(const std::string& statement, absl::FunctionRef<void(Logical
 }
 
 Findings Executor::inspect(const std::string& query) {
-  if (parse(query).kind != Kind::Query) fail(ErrorCode::InvalidArgument, "it is not a query");
+  if (parse(query).kind != Parsed::Kind::Query) fail(ErrorCode::InvalidArgument, "it is not a query");
   Findings found;
   bind(query, [&](LogicalOperator& plan) { found = find_aggregations(connection_.context(), plan); });
   return found;
 }
 
 Aggregation Executor::inspect_view(const std::string& query) {
-  if (parse(query).kind != Kind::Query) fail(ErrorCode::Unsupported, "it is not a plain query");
+  if (parse(query).kind != Parsed::Kind::Query) fail(ErrorCode::Unsupported, "it is not a plain query");
   Aggregation aggregation;
   bind(query, [&](LogicalOperator& plan) { aggregation = read_view_plan(connection_.context(), plan); });
   return aggregation;

@@ -45,13 +45,12 @@ Millis whole_seconds(std::int64_t micros) { return (micros + 500'000) / 1'000'00
 }  // namespace
 
 std::string label_of(const Scalar& scalar) {
-  using Kind = Scalar::Kind;
-  if (scalar.kind == Kind::Column) return scalar.name;
-  if (scalar.kind == Kind::Constant) {
+  if (scalar.kind == Scalar::Kind::Column) return scalar.name;
+  if (scalar.kind == Scalar::Kind::Constant) {
     return scalar.sql.contains('\'') && !tables::is_number(scalar.type) ? tables::quoted_text(scalar.name)
                                                                         : scalar.name;
   }
-  if (scalar.kind != Kind::Function) return scalar.with(label_of);
+  if (scalar.kind != Scalar::Kind::Function) return scalar.with(label_of);
   std::vector<std::string> operands;
   for (const Scalar& operand : scalar.operands) operands.push_back(label_of(operand));
   const bool infix = operands.size() == 2 && absl::ascii_ispunct(static_cast<unsigned char>(scalar.name[0]));

@@ -16,8 +16,6 @@ namespace {
 using Kind = Scalar::Kind;
 using tables::kEver;
 
-[[noreturn]] void lacks(const std::string& reason) { fail(ErrorCode::Unsupported, reason); }
-
 // A group holds both 0 and -0, or both 1 day and 24 hours, which most functions tell apart.
 bool groups_unlike_values(const std::string& type) { return tables::is_float(type) || type == "INTERVAL"; }
 
@@ -82,14 +80,15 @@ class Matcher {
     bool zoned = false;
     scalar.visit([&](const Scalar& part) { zoned |= !part.zone.empty(); });
     if (zoned && !view_.zone.empty() && view_.zone != zone_.name) {
-      lacks(fmt::format("it was made in the time zone {}, and the query runs in {}", view_.zone, zone_.name));
+      decline(fmt::format("it was made in the time zone {}, and the query runs in {}", view_.zone, zone_.name));
     }
-    lacks(fmt::format("its keys do not allow {} {}", use, scalar.sql));
+    decline(fmt::format("its keys do not allow {} {}", use, scalar.sql));
   }
 
   void match_filters() {
     for (const std::string& own : view_.filters) {
-      if (!std::ranges::contains(aggregation_.filters, own, &Scalar::sql)) lacks("it holds only the rows with " + own);
+      if (!std::ranges::contains(aggregation_.filters, own, &Scalar::sql))
+        decline("it holds only the rows with " + own);
     }
     const tables::Key* const time_key = view_.time_key ? &view_.keys[*view_.time_key] : nullptr;
     Interval inner = kEver;
@@ -111,12 +110,12 @@ class Matcher {
   void find_whole_buckets(const tables::Key& key, Interval inner) {
     const Bucket& bucket = *key.bucket;
     if (!bucket.zone.empty() && bucket.zone != zone_.name) {
-      lacks(
+      decline(
           fmt::format("its buckets are those of the time zone {}, and the query runs in {}", bucket.zone, zone_.name));
     }
     const auto offset_at = [&](std::int64_t instant) {
       const std::optional<std::int64_t> offset = bucket.zone.empty() ? 0 : zone_.steady_offset(instant);
-      if (!offset) lacks("the time range ends where the clocks change");
+      if (!offset) decline("the time range ends where the clocks change");
       return *offset;
     };
     // As the column has it, and as the key has it: a DATE is on the wall clock.
@@ -132,7 +131,7 @@ class Matcher {
       match_.whole.to = end - 1;
       match_.whole_keys.to = end_key - 1;
     }
-    if (match_.whole.empty()) lacks("the time range holds none of its buckets whole");
+    if (match_.whole.empty()) decline("the time range holds none of its buckets whole");
   }
 
   std::string dimension(const Scalar& scalar, std::string over_keys) {
@@ -196,7 +195,7 @@ class Matcher {
         return finish(*recipe, filter_in_state ? std::nullopt : measure.filter);
       }
     }
-    lacks(reason);
+    decline(reason);
   }
 
   Match::Estimate estimate_by(tables::SketchShape sketch, const Measure& measure) const {
@@ -204,11 +203,12 @@ class Matcher {
     const summary::AccuracyMetric metric =
         is_norm ? summary::AccuracyMetric::Relative : summary::metric_of(sketch.family);
     const std::string_view family = summary::name_of(sketch.family);
-    if (target_.is_exact()) lacks(fmt::format("it holds a {} sketch, and the query states no accuracy target", family));
+    if (target_.is_exact())
+      decline(fmt::format("it holds a {} sketch, and the query states no accuracy target", family));
     if (!measure.may_estimate)
-      lacks(fmt::format("the query computes with or ranks by {}, which must then be exact", measure.function));
+      decline(fmt::format("the query computes with or ranks by {}, which must then be exact", measure.function));
     if (!target_.accepts(metric) && !(is_norm && target_.accepts(summary::AccuracyMetric::L2Share)))
-      lacks(fmt::format("its {} sketch has a bound in another metric", family));
+      decline(fmt::format("its {} sketch has a bound in another metric", family));
     const summary::Shape shape{sketch.width, sketch.rows};
     if (is_norm) {
       const Result<summary::Shape> least = summary::size_for_norm(target_, aggregation_.estimates_in_query);
@@ -218,7 +218,7 @@ class Matcher {
     const double failure = is_norm ? 1 : summary::failure_probability(sketch.family, shape, target_.error_bound());
     const bool whole = target_.scope() == summary::AccuracyScope::WholeResult;
     const double values = target_.allowed_failure() / failure / (whole ? aggregation_.estimates_in_query : 1);
-    if (values < 1) lacks(fmt::format("its {} sketch is too small for the accuracy target", family));
+    if (values < 1) decline(fmt::format("its {} sketch is too small for the accuracy target", family));
     return {{target_.error_bound(), target_.allowed_failure(), metric}, whole ? values : summary::kInfinity};
   }
 

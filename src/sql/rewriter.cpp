@@ -21,8 +21,6 @@ using tables::kEver;
 // In nanoseconds. Prices closer than this do not say which route is quicker.
 constexpr double kPriceDoubt = 500'000;
 
-[[noreturn]] void decline(const std::string& reason) { fail(ErrorCode::Unsupported, reason); }
-
 bool ranks_keys(const tables::View& view) {
   return std::ranges::any_of(view.states, [](const tables::StateColumn& state) {
     return state.sketch && state.sketch->family == summary::SketchFamily::CountMinHeap;

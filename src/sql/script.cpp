@@ -46,7 +46,6 @@ std::size_t end_of_comment(std::string_view text) {
 }
 
 Token take_token(std::string_view& rest) {
-  using Kind = Token::Kind;
   const auto take = [&](Kind kind, std::size_t length) {
     const Token token{kind, rest.substr(0, length), length != kNowhere};
     rest.remove_prefix(token.text.size());
@@ -55,19 +54,19 @@ Token take_token(std::string_view& rest) {
   const auto run_of = [&](auto belongs) {
     return static_cast<std::size_t>(std::ranges::find_if_not(rest.substr(1), belongs) - rest.begin());
   };
-  if (absl::ascii_isspace(static_cast<unsigned char>(rest[0]))) return take(Kind::Space, 1);
-  if (rest.starts_with("--")) return take(Kind::Comment, std::min(rest.find_first_of("\r\n"), rest.size()));
-  if (rest.starts_with("/*")) return take(Kind::Comment, end_of_comment(rest));
-  if (rest[0] == '"') return take(Kind::QuotedName, end_of_quoted(rest, 0, false));
-  if (rest[0] == '\'') return take(Kind::Other, end_of_quoted(rest, 0, false));
-  if (absl::StartsWithIgnoreCase(rest, "e'")) return take(Kind::Other, end_of_quoted(rest, 1, true));
+  if (absl::ascii_isspace(static_cast<unsigned char>(rest[0]))) return take(Token::Kind::Space, 1);
+  if (rest.starts_with("--")) return take(Token::Kind::Comment, std::min(rest.find_first_of("\r\n"), rest.size()));
+  if (rest.starts_with("/*")) return take(Token::Kind::Comment, end_of_comment(rest));
+  if (rest[0] == '"') return take(Token::Kind::QuotedName, end_of_quoted(rest, 0, false));
+  if (rest[0] == '\'') return take(Token::Kind::Other, end_of_quoted(rest, 0, false));
+  if (absl::StartsWithIgnoreCase(rest, "e'")) return take(Token::Kind::Other, end_of_quoted(rest, 1, true));
   if (const std::size_t tag = rest[0] == '$' ? run_of(is_word_letter) : 0;
       tag > 0 && rest.substr(tag).starts_with('$')) {
     const std::size_t closing = rest.find(rest.substr(0, tag + 1), tag + 1);
-    return take(Kind::Other, closing == kNowhere ? closing : closing + tag + 1);
+    return take(Token::Kind::Other, closing == kNowhere ? closing : closing + tag + 1);
   }
-  if (!is_word_letter(rest[0])) return take(Kind::Other, 1);
-  return take(Kind::Word, run_of([](char letter) { return is_word_letter(letter) || letter == '$'; }));
+  if (!is_word_letter(rest[0])) return take(Token::Kind::Other, 1);
+  return take(Token::Kind::Word, run_of([](char letter) { return is_word_letter(letter) || letter == '$'; }));
 }
 
 void read_target(Statement& statement, std::string_view comment) {

@@ -11,8 +11,6 @@
 namespace precis::sql {
 namespace {
 
-using Kind = Parsed::Kind;
-
 constexpr std::size_t kMostKeptPlans = 512;
 constexpr int kMostTries = 5;
 
@@ -99,9 +97,9 @@ void Session::run(const Statement& statement, Mode mode, Output& output, const t
     return start_clock(job);
   }
   const Parsed parsed = executor_.parse(statement.text);
-  if (parsed.kind == Kind::Query || parsed.kind == Kind::Explain) {
+  if (parsed.kind == Parsed::Kind::Query || parsed.kind == Parsed::Kind::Explain) {
     run_query(statement, parsed, mode, key, output);
-  } else if (parsed.kind == Kind::SetZone) {
+  } else if (parsed.kind == Parsed::Kind::SetZone) {
     connection_.set_zone(parsed.name);
   } else if (!definitions.run(parsed, output)) {
     run_other(statement, parsed, mode, output);
@@ -162,7 +160,7 @@ bool Session::run_kept(const Statement& statement, const std::string& key, Outpu
 void Session::run_query(const Statement& statement, const Parsed& parsed, Mode mode, const std::string& key,
                         Output& output) {
   Rewriter::Rules rules = rules_for(statement, mode);
-  const bool runs = parsed.kind == Kind::Query || parsed.analyze;
+  const bool runs = parsed.kind == Parsed::Kind::Query || parsed.analyze;
   for (int tries = 1;; ++tries) {
     Rewriter rewriter(database_.store(), connection_, std::bind_front(&Session::table, this), rules);
     const Execution& execution = rewriter.execution();
@@ -172,17 +170,17 @@ void Session::run_query(const Statement& statement, const Parsed& parsed, Mode m
       if (mode == Mode::Strict && runs) require_state_alone(rewriter);
       Explained explained(output, execution);
       executor_.run(plan, execution.used_state && execution.reason.empty(),
-                    parsed.kind == Kind::Explain ? explained : output, [&] {
+                    parsed.kind == Parsed::Kind::Explain ? explained : output, [&] {
                       if (rewriter.reads_raw_rows() && tables_have_moved())
                         fail(ErrorCode::Unavailable, "the table's files keep changing under the query");
                       writing = true;
                     });
       output.end(execution);
-      if (parsed.kind != Kind::Query || !plan.can_run_again || !rewriter.reads_only_memory()) return;
+      if (parsed.kind != Parsed::Kind::Query || !plan.can_run_again || !rewriter.reads_only_memory()) return;
       if (kept_plans_.size() == kMostKeptPlans) kept_plans_.clear();
       kept_plans_.insert_or_assign(key, KeptPlan{plan, execution, tables_, rewriter.sightings()});
     });
-    if (tries == 1 && parsed.kind == Kind::Query && (done || done.error().code == ErrorCode::Unsupported)) {
+    if (tries == 1 && parsed.kind == Parsed::Kind::Query && (done || done.error().code == ErrorCode::Unsupported)) {
       for (const SightingPtr& sighting : rewriter.sightings()) database_.on_sighting(sighting, statement.text);
     }
     if (done) return;
@@ -208,7 +206,7 @@ void Session::run_other(const Statement& statement, const Parsed& parsed, Mode m
     if (mode == Mode::Strict) require_state_alone(rewriter);
   };
   if (executor_.run(statement.text, rewriter, planned, output)) output.end(rewriter.execution());
-  if (parsed.kind == Kind::Setting && !is_harmless(parsed.name)) unknown_setting_ = parsed.name;
+  if (parsed.kind == Parsed::Kind::Setting && !is_harmless(parsed.name)) unknown_setting_ = parsed.name;
 }
 
 }  // namespace precis::sql

@@ -18,12 +18,10 @@ using tables::View;
 // A view cannot know how many groups its queries will return. One that returns more is answered exactly.
 constexpr double kGroupsSizedFor = 10'000;
 
-[[noreturn]] void refuse(const std::string& reason) { fail(ErrorCode::Unsupported, reason); }
-
 void depend_on(View& view, const Scalar& scalar) {
   scalar.visit([&](const Scalar& part) {
-    if (part.moves) refuse("it depends on the current time; leave that condition to the queries");
-    if (!part.zone.empty() && !view.zone.empty() && part.zone != view.zone) refuse("it mixes time zones");
+    if (part.moves) decline("it depends on the current time; leave that condition to the queries");
+    if (!part.zone.empty() && !view.zone.empty() && part.zone != view.zone) decline("it mixes time zones");
     if (!part.zone.empty()) view.zone = part.zone;
     const Column column{part.name, part.type};
     if (part.kind == Scalar::Kind::Column && !std::ranges::contains(view.inputs, column)) view.inputs.push_back(column);
@@ -31,7 +29,8 @@ void depend_on(View& view, const Scalar& scalar) {
 }
 
 void add_key(View& view, const Scalar& scalar) {
-  if (tables::is_nested(scalar.type)) refuse(fmt::format("{} is a {}, which cannot be a key", scalar.sql, scalar.type));
+  if (tables::is_nested(scalar.type))
+    decline(fmt::format("{} is a {}, which cannot be a key", scalar.sql, scalar.type));
   depend_on(view, scalar);
   if (scalar.kind == Scalar::Kind::Constant || std::ranges::contains(view.keys, scalar.sql, &tables::Key::sql)) return;
   tables::Key& key = view.keys.emplace_back(scalar.sql, scalar.type);
@@ -62,16 +61,16 @@ void add_states(View& view, const Measure& measure, const Recipe& recipe) {
 [[noreturn]] void refuse_measure(const Measure& measure) {
   const std::string& function = measure.function;
   if (!sketches_for(measure).empty()) {
-    refuse(
+    decline(
         fmt::format("{} has no exact state that merges; allow an error, as in /* precis: max_error=0.01 */", function));
   }
   if (function.starts_with("approx_") || function.contains("quantile")) {
-    refuse(
+    decline(
         fmt::format("{} of this type has no state that merges; the sketches are for count(DISTINCT x), and for "
                     "quantile_cont of an integer or a DOUBLE, with a comment such as /* precis: max_error=0.01 */",
                     function));
   }
-  refuse(fmt::format("{}{} has no state that merges", function, measure.distinct ? "(DISTINCT)" : ""));
+  decline(fmt::format("{}{} has no state that merges", function, measure.distinct ? "(DISTINCT)" : ""));
 }
 
 }  // namespace
@@ -93,7 +92,7 @@ SketchChoice sketches_meeting(const summary::AccuracyTarget& target, const Aggre
       obstacle = obstacle.value_or(shape.error());
     }
     if (obstacle && !measure.distinct)
-      refuse(fmt::format("no sketch suits {}: {}", measure.function, obstacle->message));
+      decline(fmt::format("no sketch suits {}: {}", measure.function, obstacle->message));
     return std::nullopt;
   };
 }
@@ -101,7 +100,7 @@ SketchChoice sketches_meeting(const summary::AccuracyTarget& target, const Aggre
 std::vector<View> define_views(const std::string& name, const Aggregation& aggregation, const SketchChoice& sketch_for,
                                tables::Connection& connection) {
   if (!aggregation.grouping_sets.empty())
-    refuse("it has grouping sets; group by all their keys, which serves them too");
+    decline("it has grouping sets; group by all their keys, which serves them too");
   View view{.name = name, .states = {row_count()}};
   for (const Scalar& filter : aggregation.filters) {
     depend_on(view, filter);
@@ -133,7 +132,7 @@ std::vector<View> define_views(const std::string& name, const Aggregation& aggre
     tables::complete(made, connection);
     for (const tables::StateColumn& state : made.states) {
       if (tables::is_nested(state.type) && !tables::survives_parquet(state.type)) {
-        refuse(fmt::format("Parquet cannot hold a {}", state.type));
+        decline(fmt::format("Parquet cannot hold a {}", state.type));
       }
     }
   }

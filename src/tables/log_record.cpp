@@ -39,18 +39,16 @@ namespace json = boost::json;
 constexpr std::uint64_t kVersion = 1;
 constexpr std::size_t kChecksumBytes = 9;
 
-std::string checksum_of(std::string_view text) {
-  return fmt::format("{:08x} ", crc32c::Crc32c(text.data(), text.size()));
-}
+std::string crc_of(std::string_view text) { return fmt::format("{:08x} ", crc32c::Crc32c(text.data(), text.size())); }
 
 std::string encode(const json::value& value) {
   const std::string text = json::serialize(value);
-  return checksum_of(text) + text + '\n';
+  return crc_of(text) + text + '\n';
 }
 
 json::value decode(std::string_view line) {
   const std::string_view text = line.substr(std::min(kChecksumBytes, line.size()));
-  if (!line.starts_with(checksum_of(text))) fail(ErrorCode::Corrupt, "a record does not match its checksum");
+  if (!line.starts_with(crc_of(text))) fail(ErrorCode::Corrupt, "a record does not match its checksum");
   // A file's name is any bytes.
   return json::parse(text, {}, {.allow_invalid_utf8 = true});
 }
