@@ -113,7 +113,8 @@ def test_wrong_requests_name_their_cause(tables):
     assert "auto, raw or strict" in tables.sql("SELECT 1", "fast").json()["error"]
     assert "syntax error" in tables.sql("SELEKT 1").json()["error"]
     assert tables.request("POST", "/precis/tables/t", b"x\n1\n", {"Content-Type": "text/plain"}).status == 415
-    assert tables.append("", "x\n1\n").status == 400
+    assert [tables.append(name, "x\n1\n").status for name in ("", "a%0Ab", "caf%E9")] == [400] * 3
+    assert "UTF-8" in tables.append("t", "café\nx\n".encode("latin-1")).json()["error"]
     assert "--upstream" in tables.get("/api/v1/query?query=up").json()["error"]
 
 

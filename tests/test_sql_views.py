@@ -3,9 +3,10 @@
 import threading
 
 import pytest
+from twins import Twins
 
 from harness.client import Client
-from harness.tables import Answer, expected
+from harness.tables import Answer, Tables, expected
 
 
 def events(first, count, start="2024-05-01", step="10 minutes"):
@@ -246,6 +247,15 @@ def test_other_views_are_refused_with_the_reason(twins):
         reply = twins.ask(f"CREATE MATERIALIZED VIEW {rest}")
         assert (reply.status, reason in reply.json()["error"]) == (400, True), reply.body
     assert len(twins.server.do("SHOW MATERIALIZED VIEWS").rows) == 1
+
+
+def test_state_that_outgrows_its_memory_is_read_from_its_files(start, tmp_path):
+    twins = Twins(start(Tables("--memory-limit", "64MiB")), tmp_path)
+    for part in range(8):
+        twins.add("t", f"SELECT repeat('x', 1000) || i AS wide, i FROM range({5000 * part}, {5000 * part + 5000}) r(i)")
+        if part == 0:
+            twins.view("v", "SELECT wide, sum(i) FROM t GROUP BY wide")
+        twins.served("SELECT right(wide, 1), sum(i) FROM t GROUP BY 1")
 
 
 def test_odd_names_stay_text(twins):

@@ -46,7 +46,7 @@ std::size_t end_of_comment(std::string_view text) {
 }
 
 Token take_token(std::string_view& rest) {
-  const auto take = [&](Kind kind, std::size_t length) {
+  const auto take = [&](Token::Kind kind, std::size_t length) {
     const Token token{kind, rest.substr(0, length), length != kNowhere};
     rest.remove_prefix(token.text.size());
     return token;

@@ -110,6 +110,8 @@ void Session::take_snapshot() {
   const tables::SnapshotPtr before = std::exchange(snapshot_, database_.published_snapshot());
   tables_.clear();
   connection_.forget_scans();
+  const std::uint64_t evictions = database_.store().hot_state().evictions();
+  if (std::exchange(evictions_seen_, evictions) != evictions) kept_plans_.clear();
   if (snapshot_ == before) return;
   std::erase_if(kept_plans_, [&](const auto& kept) {
     return std::ranges::any_of(kept.second.tables,

@@ -50,6 +50,7 @@ class Session {
   tables::SnapshotPtr snapshot_;
   std::vector<tables::TablePtr> tables_;  // As the current statement sees them.
   std::unordered_map<std::string, KeptPlan> kept_plans_;
+  std::uint64_t evictions_seen_ = 0;
 };
 
 }  // namespace precis::sql

@@ -134,6 +134,7 @@ void HotState::evict_for(const Entry& kept) {
     }
     if (held <= budget_ || idlest == entries_.end()) return;
     entries_.erase(idlest);
+    ++evictions_;
   }
 }
 

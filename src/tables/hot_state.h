@@ -42,6 +42,9 @@ class HotState {
   // large. Fails if a state file is damaged.
   Source scan(Connection& reader, const CoveragePtr& coverage, const View& view, Interval times);
 
+  // Whoever keeps scans should let go of them when this grows.
+  std::uint64_t evictions() const { return evictions_; }
+
   // Lets go of the views that are gone.
   void forget_all_but(const Snapshot& snapshot);
 
@@ -73,6 +76,7 @@ class HotState {
   std::mutex mutex_;
   std::map<std::pair<std::string, std::string>, std::shared_ptr<Entry>> entries_;  // By table and fingerprint.
   std::atomic<std::uint64_t> uses_ = 0;
+  std::atomic<std::uint64_t> evictions_ = 0;
 };
 
 }  // namespace precis::tables

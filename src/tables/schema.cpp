@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <fmt/format.h>
+#include <re2/re2.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -55,9 +56,11 @@ TablePtr Snapshot::table_with_view(std::string_view view_name) const {
 bool same_name(std::string_view one, std::string_view other) { return absl::EqualsIgnoreCase(one, other); }
 
 void check_name(std::string_view name) {
-  constexpr std::size_t kLongest = 128;
-  if (name.empty() || name.size() > kLongest || std::ranges::any_of(name, absl::ascii_iscntrl)) {
-    fail(ErrorCode::InvalidArgument, fmt::format("a name has 1 to {} bytes and no control characters", kLongest));
+  constexpr std::size_t kLongest = 1000;
+  static const RE2 printable(R"([^\p{Cc}\p{Cs}]+)");
+  if (name.size() > kLongest || !RE2::FullMatch(name, printable)) {
+    fail(ErrorCode::InvalidArgument,
+         fmt::format("a name has 1 to {} bytes of UTF-8, and no control characters", kLongest));
   }
 }
 

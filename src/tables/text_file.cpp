@@ -4,6 +4,7 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 #include <fcntl.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 #include <fstream>
@@ -105,6 +106,10 @@ CsvHeader find_csv_header(const Path& path) {
   if (found == rows.end() || unnamed_index) found = rows.begin();
   header.lines_before = found->lines_before;
   header.names = found->fields;
+  static const RE2 utf8(R"(\P{Cs}*)");
+  if (!std::ranges::all_of(header.names, [](const std::string& name) { return RE2::FullMatch(name, utf8); })) {
+    fail(ErrorCode::InvalidArgument, "its header is not UTF-8 text; save it as CSV in UTF-8");
+  }
   header.spaced = found->spaced && header.names.size() > 1;
   return header;
 }

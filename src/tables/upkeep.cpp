@@ -143,11 +143,11 @@ Compaction compact(Store& store, const std::string& table_name, const Job& job) 
     fail(ErrorCode::InvalidArgument,
          fmt::format("table {} is attached, and precis never changes its files", table->name));
   }
+  store.has_garbage = true;
   Connection connection(store.engine(), job.cancellation);
   const std::vector<Segments> runs = runs_to_join(*table);
   for (std::size_t index = 0; index < runs.size(); ++index) {
     job.progress(fmt::format("{}: writing segment {} of {}", table->name, index + 1, runs.size()));
-    store.has_garbage = true;
     Edit edit{.table = table->name, .added = {join_run(store, connection, table, runs[index])}};
     connection.forget_scans();
     for (const SegmentPtr& segment : runs[index]) edit.removed.push_back(segment->id);
