@@ -6,8 +6,10 @@ import pty
 import select
 import signal
 import subprocess
+import time
 
 import pytest
+from twins import wait_until
 
 from harness.servers import PRECIS, Precis
 from harness.tables import Tables, run
@@ -191,8 +193,8 @@ class TestCommandLine:
         with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs) as prompt:
 
             def until(*texts):
-                seen = ""
-                for _ in range(600):
+                seen, deadline = "", time.monotonic() + 120
+                while time.monotonic() < deadline:
                     if select.select([ours], [], [], 0.2)[0]:
                         seen += os.read(ours, 65536).decode()
                     if all(text in seen for text in texts):
@@ -211,7 +213,9 @@ class TestCommandLine:
             until("...> ")
             os.write(ours, b"7000;\n")
             until("42000", "precis> ")
-            while prompt.poll() is None:
-                os.write(ours, b"\x04")
-                select.select([], [], [], 0.2)
+            # A Ctrl-D that comes before the line editor is ready counts as a letter, which Ctrl-U clears.
+            try:
+                wait_until(lambda: os.write(ours, b"\x15\x04") and prompt.poll() is not None)
+            finally:
+                prompt.kill()
         assert prompt.returncode == 0
