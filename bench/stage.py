@@ -65,10 +65,6 @@ def loaded_stage(series: int) -> Iterator[Stage]:
         stage = Stage(series, Fleet(series, time.time() - 26 * 3600), prometheus, victoria)
         stage.catch_up()
         prometheus.settle()
-        # What VictoriaMetrics would have done in the background over those hours.
         victoria.get("/internal/force_flush")
-        victoria.get("/internal/force_merge")
-        time.sleep(1)
-        while victoria.metric("vm_active_force_merges"):
-            time.sleep(1)
+        victoria.merge()
         yield stage

@@ -1,5 +1,7 @@
 """Starts Prometheus, VictoriaMetrics and precis on loopback, each in a folder of its own."""
 
+import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -30,10 +32,19 @@ def newest_prometheus() -> str:
     return [version for version, program in PROMETHEUS.items() if program.exists()][-1]
 
 
+# Below the ports that the kernel gives to outgoing connections, and apart for each test worker: a port that is found
+# free must stay so until its server binds it, and while that server restarts.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw9").removeprefix("gw")) % 10
+_PORTS = itertools.islice(
+    itertools.cycle(range(12_000 + 2000 * _WORKER, 14_000 + 2000 * _WORKER)), os.getpid() * 97 % 2000, None
+)
+
+
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port := next(_PORTS)))
+            return port
 
 
 class Server(Client):

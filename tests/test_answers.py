@@ -309,6 +309,8 @@ def test_limit(loaded, precis_for):
     served(precis, loaded, Query("up", END - HOUR), limit="100")
     if loaded.version == "3":
         assert "limit" in precis.ask(Query("up", END - HOUR), STRICT, limit="2").reason
+        disguised = Query('label_replace(up, "resultType", "matrix", "", "")', END - HOUR)
+        assert "limit" in precis.ask(disguised, STRICT, limit="2").reason
     forwarded(precis, loaded, Query("up", END, HOUR, 60), "limit", limit="-1")
 
 

@@ -252,3 +252,12 @@ def test_a_periodic_query_is_fetched_ahead(gateway, precis_behind, now):
         )
 
     eventually(finds_every_step_ready, 120)
+
+
+def test_a_query_that_the_upstream_keeps_failing_is_soon_asked_only_once(gateway, precis_behind, now):
+    precis = precis_behind(gateway, *LATENESS)
+    delegated(precis, gateway, Query("count(m)", now, HOUR, 60), ONE)
+    gateway.shim.on(Gateway.PREFIX + "/api/v1/query_range", lambda call: (503, {}, b"overloaded"))
+    asked = lambda: sum(b"sum" in call.body for call in gateway.shim.calls)  # noqa: E731
+    assert {precis.ask(Query("sum(m)", now, HOUR, 60), ONE).status for _ in range(20)} == {503}
+    assert 20 < asked() < 30

@@ -123,6 +123,52 @@ def test_metricsql_ranges(victoria, precis_for, now):
 
 
 @needs_victoria
+def test_what_depends_on_which_series_there_are(start, precis_for, now):
+    victoria = start(VictoriaMetrics("-search.disableCache"))
+    first = now - 5 * HOUR
+    buckets = [("0.1", 1, now), ("0.5", 5, now - 2 * HOUR), ("1", 10, now), ("+Inf", 10, now)]
+    victoria.write(
+        *(series("h", every(15, first, last, lambda at, by=by: (at - first) * by), le=le) for le, by, last in buckets),
+        series("lone", every(15, first, now)),
+        series("up", every(15, first, now), job="a", instance="z"),
+        series("up", every(15, first, now), job="b", instance="c"),
+    )
+    victoria.settle()
+    precis = precis_for(victoria, *NO_STALENESS)
+    end = now - 10 * MINUTE
+    for span in (4 * HOUR, HOUR):
+        delegated(precis, victoria, Query("histogram_quantile(0.5, sum by (le) (rate(h[5m])))", end, span, 60))
+
+    by_scalar = Query("sum by (job) (sum_over_time(lone[4h])) / sum by (job) (sum_over_time(up[4h]))", end)
+    assert "no labels" in precis.ask(by_scalar, STRICT).reason
+
+    replies = [server.ask(Query("up", end, HOUR, 60)) for server in (precis, victoria)]
+    ours, theirs = (sorted(one.json()["data"]["result"], key=lambda row: row["metric"]["job"]) for one in replies)
+    assert (replies[0].execution, ours) == ("delegated", theirs)
+
+
+@needs_victoria
+def test_a_late_sample_that_is_not_searchable_at_the_reset_still_shows(victoria, shim_for, precis_for, now):
+    shim = shim_for(victoria)
+    precis = precis_for(shim, *NO_STALENESS)
+    window = Query("sum(count_over_time(temperature[3h]))", now - 10 * MINUTE)
+    before = only_value(served(precis, victoria, window))
+    resets = victoria.cache_resets()
+    victoria.write(series("temperature", [(now - HOUR, 1)], late="very"))
+    victoria.settle(resets)
+    hiding = True
+
+    def export(call):
+        status, headers, body = call.relay()
+        return status, headers, b"".join(line for line in body.splitlines(True) if not (hiding and b"very" in line))
+
+    shim.on("/api/v1/export", export)
+    assert only_value(precis.ask(window, STRICT)) == before
+    hiding = False
+    eventually(lambda: only_value(precis.ask(window, STRICT)) == before + 1, seconds=30)
+
+
+@needs_victoria
 def test_the_newest_points_are_held_back_as_it_holds_them(victoria, precis_for):
     precis = precis_for(victoria, *NO_STALENESS)
 

@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include "promql/claim.h"
+
 namespace precis::metrics {
 namespace {
 
@@ -10,6 +12,7 @@ namespace {
 // evaluates by other rules.
 constexpr std::int64_t kSeam = 2;
 constexpr auto kReachPeriod = std::chrono::minutes(15);
+constexpr std::size_t kParsedBytesOfAByte = 8;
 constexpr std::int64_t kAuditsInRound = 8;
 constexpr std::int64_t kFewestAudited = 64;
 
@@ -75,6 +78,7 @@ bool DelegatedQuery::fetch(const Upstream& upstream, Interval steps, Interval wa
       bytes_limit_) {
     fail(ErrorCode::TooLarge, "the upstream's answer is too large to keep within the memory limit");
   }
+  const promql::Claim parsed(response.body.start.size(), kParsedBytesOfAByte);
   const QueryReply reply = parse_query_reply(response.body.start);
   steps_.check(reply, asked);
   for (const Interval seam : sealed_.within(asked).without(IntervalSet(steps))) {

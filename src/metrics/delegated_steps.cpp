@@ -66,7 +66,8 @@ void DelegatedSteps::check(const QueryReply& reply, Interval asked) const {
   std::optional<std::string> previous;
   for (const auto& [labels, points] : reply.series) {
     std::string key = key_of(labels);
-    if (previous && *previous >= key) fail(ErrorCode::Unsupported, "the upstream orders this answer in its own way");
+    if (order_ == Order::ByLabels && previous && *previous >= key)
+      fail(ErrorCode::Unsupported, "the upstream orders this answer in its own way");
     previous = std::move(key);
     for (const Point& point : points) {
       const std::int64_t number = number_of(point.time);

@@ -14,7 +14,8 @@ namespace precis::metrics {
 // and does not know which of them are still true. Intervals are numbers of steps.
 class DelegatedSteps {
  public:
-  // Prometheus sorts series by all their labels, and VictoriaMetrics by name first.
+  // Prometheus sorts series by all their labels. VictoriaMetrics sorts by name first, and then by labels in an order
+  // that depends on how it came by them, which is not followed.
   enum class Order : std::uint8_t { ByLabels, ByNameFirst };
 
   DelegatedSteps(promql::Grid grid, Order order) : grid_(grid), order_(order) {}

@@ -1,5 +1,6 @@
 #include "metrics/delegator.h"
 
+#include <absl/strings/match.h>
 #include <fmt/format.h>
 
 #include "metrics/backoff.h"
@@ -45,9 +46,12 @@ Answer Delegator::answer(const std::shared_ptr<Tenant>& tenant, QueryRequest req
   const Millis lead = value_or_fail(promql::stitchable_lead(request.query, request.times.step, profile.evaluator));
   request.times = steps_of(request, profile);
 
+  // VictoriaMetrics counts a bucket at every step once it is anywhere in the range, so a zoom gets steps of its own.
+  const bool sees_range = profile.victoria && absl::StrContainsIgnoreCase(request.query, "histogram_");
   const std::string key =
-      fmt::format("delegated {} {} {} {} {} {}", sighting->profile_epoch, request.times.step,
-                  request.times.grid().phase(), request.lookback, http::encode_form(request.passed), request.query);
+      fmt::format("delegated {} {} {} {} {} {} {}", sighting->profile_epoch, request.times.step,
+                  request.times.grid().phase(), sees_range ? (request.times.grid().count + 4) / 8 : 0, request.lookback,
+                  http::encode_form(request.passed), request.query);
   const auto query =
       std::static_pointer_cast<DelegatedQuery>(tenant->derived(key, {}, [&]() -> std::shared_ptr<Derived> {
         return std::make_shared<DelegatedQuery>(request, lead, profile, settings_.memory_limit / 4, meters_);
@@ -57,7 +61,9 @@ Answer Delegator::answer(const std::shared_ptr<Tenant>& tenant, QueryRequest req
   const Result<Pieces> pieces =
       attempt([&] { return query->refresh(tenant->upstream, request.times, *sighting, not_before, cancellation); });
   if (!pieces) {
-    note_failure(*query, pieces.error());
+    // The look has just succeeded, so it is this query that the upstream cannot answer. Forwarding asks it once more.
+    const auto& [code, cause] = pieces.error();
+    note_failure(*query, {code == ErrorCode::Unavailable ? ErrorCode::Unsupported : code, cause});
     throw Failure(pieces.error());
   }
   query->failures = 0;

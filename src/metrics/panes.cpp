@@ -75,8 +75,7 @@ struct SketchOfValues {
 
   friend promql::Value read_out(const promql::WindowCall& call, std::size_t step, const SketchOfValues& state) {
     const double rank = call.parameters[0][step];
-    return {promql::is_valid_rank(rank) ? state.sketch.quantile(rank)
-                                        : promql::quantile_out_of_range(rank, *call.dialect)};
+    return {promql::is_valid_rank(rank) ? state.sketch.quantile(rank) : promql::quantile_out_of_range(rank)};
   }
 
   S sketch;

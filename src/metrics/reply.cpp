@@ -100,7 +100,8 @@ std::string limit_series(std::string reply, std::size_t limit, std::string_view 
   for (std::size_t kept = 0; kept < limit && cut != std::string::npos; ++kept)
     cut = reply.find(R"(]},{"metric":{)", cut + 1);
   if (cut == std::string::npos) return reply;
-  if (!reply.contains(R"("resultType":"matrix")")) promql::undecided("a vector that is cut to a limit");
+  if (!reply.starts_with(R"({"status":"success","data":{"resultType":"matrix")"))
+    promql::undecided("a vector that is cut to a limit");
   // A label's value can hold any brackets, but nothing after the last series' points is a label.
   const std::size_t last_points = std::max(reply.rfind(R"(,"values":[)") + 1, reply.rfind(R"(,"histograms":[)") + 1);
   reply.erase(cut, reply.find("]]}]}", last_points) + 1 - cut);

@@ -15,6 +15,7 @@ namespace {
 // An append keeps the limit that held when it began, and the newest time moves on before it commits.
 constexpr Millis kCommitMargin = kMinute;
 constexpr auto kLookPatience = std::chrono::seconds(15);
+constexpr auto kVictoriaSettling = std::chrono::seconds(15);
 constexpr auto kProfileLifeWithoutSignals = std::chrono::minutes(1);
 constexpr Clock::duration kShortestPause = std::chrono::milliseconds(250);
 constexpr Clock::duration kLongestPause = std::chrono::minutes(1);
@@ -140,6 +141,11 @@ Sighting Watch::look_again(const Cancellation& cancellation) {
     }
     profiled_at_ = next.began;
   }
+  // VictoriaMetrics may reset its cache before the late samples can be found, and gives no second sign.
+  if (changed && comparable && victoria_flags_) unsettled_until_ = next.began + kVictoriaSettling;
+  changed = changed || (changed_at_ < unsettled_until_ &&
+                        next.began >= std::min(changed_at_ + (kVictoriaSettling / 3), unsettled_until_));
+  if (changed) changed_at_ = next.began;
   next.history_epoch += changed ? 1 : 0;
   next.out_of_order_epoch += comparable && signals->out_of_order != signals_->out_of_order ? 1 : 0;
   meters_.rechecks += changed && sighting_ ? 1 : 0;

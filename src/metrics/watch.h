@@ -70,6 +70,8 @@ class Watch {
   std::optional<VictoriaFlags> victoria_flags_;  // Of the last look, even if it gave no signals.
   std::set<double> former_start_times_;
   Instant profiled_at_;
+  Instant changed_at_;
+  Instant unsettled_until_;
 
   std::mutex mutex_;  // Guards the rest, which changes only under `looking_` too.
   std::shared_ptr<const Sighting> sighting_;

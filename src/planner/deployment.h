@@ -33,7 +33,7 @@ struct OperationCosts {
   // Evaluating.
   double series = 300;
   double sample = 5.3;
-  double sorted_sample = 15;
+  double sorted_sample = 7;
   double bucketed_sample = 6;
   double step = 15;
   double group = 150;
@@ -45,13 +45,13 @@ struct OperationCosts {
   double merged_count_byte = 0.03;
 
   // SQL: a statement, and for each row its scan, each key, an exact distinct count, an exact quantile and a sketch.
-  double table_statement = 600'000;
+  double table_statement = 400'000;
   double table_row = 6;
   double table_key = 4;
   double table_distinct_row = 100;
   double table_sorted_row = 20;
   double table_sketched_row = 4;
-  double table_state = 60;
+  double table_state = 90;
 };
 
 struct NamedCost {

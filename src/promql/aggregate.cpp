@@ -213,9 +213,7 @@ void rank_step(Aggregator op, std::size_t places, std::size_t step, std::vector<
 
 }  // namespace
 
-double quantile_out_of_range(double rank, const Dialect& /*dialect*/) {
-  return std::isnan(rank) ? kNaN : std::copysign(kInfinity, rank);
-}
+double quantile_out_of_range(double rank) { return std::isnan(rank) ? kNaN : std::copysign(kInfinity, rank); }
 
 Matrix aggregate(const Aggregate& how, double rank, const Rows& input, std::size_t steps, Signs signs,
                  const Dialect& dialect) {
@@ -255,7 +253,7 @@ Matrix aggregate(const Aggregate& how, double rank, const Rows& input, std::size
                                             : through([](double value) { return std::sqrt(value); }, variance);
       });
     case Aggregator::Quantile: {
-      const double otherwise = is_valid_rank(rank) ? 0 : quantile_out_of_range(rank, dialect);
+      const double otherwise = is_valid_rank(rank) ? 0 : quantile_out_of_range(rank);
       return over(std::type_identity<Values>{}, [&](Values& values) {
         if (!is_valid_rank(rank)) return Value{otherwise};
         return rounded({summary::quantile_of_keys(rank, values.keys), values.slack}, values.slack == 0 ? 0 : 2);

@@ -26,7 +26,7 @@ Matrix by_runs(std::span<const double> parameters, const Matrix& input,
                absl::FunctionRef<Matrix(double parameter, Matrix run)> aggregate_run);
 
 // What a quantile is when its rank is not in [0, 1].
-double quantile_out_of_range(double rank, const Dialect& dialect);
+double quantile_out_of_range(double rank);
 inline bool is_valid_rank(double rank) { return rank >= 0 && rank <= 1; }
 
 }  // namespace precis::promql

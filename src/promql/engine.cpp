@@ -33,6 +33,17 @@ bool is_window_call(const Expr& expr) {
 
 bool is_ranking(const Expr& expr) { return expr.as<Aggregate>() != nullptr && is_ranking(expr.get<Aggregate>().op); }
 
+// VictoriaMetrics takes a lone series with no labels for a scalar, which matches every series.
+void refuse_lone_operand(const Matrix& left, const Matrix& right) {
+  const auto is_bare = [](const Labels& labels) { return labels.without_name() == Labels(); };
+  const auto matches_all = [&](const Matrix& one, const Matrix& other) {
+    return std::ranges::any_of(one.labels, is_bare) && !std::ranges::all_of(other.labels, is_bare);
+  };
+  if (matches_all(left, right) || matches_all(right, left)) {
+    fail(ErrorCode::Unsupported, "only VictoriaMetrics evaluates arithmetic with a series that has no labels");
+  }
+}
+
 // The labels that a binary operator sees of the side that only lends its values and some labels to the other.
 std::optional<Grouping> seen_of_side(const Binary& binary, std::size_t side) {
   const bool lends = binary.op != Operator::Or && side == (binary.many == Binary::Many::Right ? 0 : 1);
@@ -123,7 +134,9 @@ Matrix Engine::evaluate_node(const Expr& expr, const Grid& grid) {
       [&](const Aggregate&) { return aggregation(expr, grid); },
       [&](const Binary& binary) {
         Matrix left = operand(expr.args[0], grid, seen_of_side(binary, 0));
-        return combine(expr, std::move(left), operand(expr.args[1], grid, seen_of_side(binary, 1)), dialect());
+        Matrix right = operand(expr.args[1], grid, seen_of_side(binary, 1));
+        if (dialect().is_metricsql && expr.args[0].type == expr.args[1].type) refuse_lone_operand(left, right);
+        return combine(expr, std::move(left), std::move(right), dialect());
       },
       [&](const Unary& unary) {
         Matrix input = matrix(expr.args[0], grid);

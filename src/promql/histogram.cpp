@@ -156,7 +156,7 @@ Matrix histogram_quantile(ConstRow ranks, const Matrix& buckets, const Dialect& 
   std::mutex noting;
   return read_histograms(buckets, faults, [&](const Labels& labels, std::size_t step, std::span<Bucket> present) {
     const double rank = ranks.values[step];
-    if (!is_valid_rank(rank)) return Value{quantile_out_of_range(rank, dialect)};
+    if (!is_valid_rank(rank)) return Value{quantile_out_of_range(rank)};
     bool forced = false;
     const Value quantile = bucket_quantile(rank, present, dialect, forced);
     if (forced) {

@@ -87,7 +87,7 @@ class Lowering {
     std::ranges::sort(demand.filter);
     demand.filter.erase(std::ranges::unique(demand.filter).begin(), demand.filter.end());
     demand.is_instant = selector.range == 0;
-    demand.window = demand.is_instant ? dialect_.lookback : selector.range;
+    demand.window = selector.depth(dialect_);
 
     // Climbs through the function, the aggregate and the ranking that have no other input.
     auto above = path_.rbegin();

@@ -90,7 +90,7 @@ Value read_out(const WindowCall& call, std::size_t /*step*/, const summary::Late
 
 Value read_out(const WindowCall& call, std::size_t step, const summary::SortedValues& values) {
   const double rank = call.parameters[0][step];
-  return {is_valid_rank(rank) ? values.quantile(rank) : quantile_out_of_range(rank, *call.dialect)};
+  return {is_valid_rank(rank) ? values.quantile(rank) : quantile_out_of_range(rank)};
 }
 
 }  // namespace precis::promql

@@ -126,7 +126,7 @@ void evaluate_quantiles(const WindowCall& call, Samples samples, Row out) {
   for_each_window(call, samples, [&](std::size_t step, Extent extent) {
     const double rank = call.parameters[0][step];
     if (!is_valid_rank(rank)) {
-      out.values[step] = quantile_out_of_range(rank, *call.dialect);
+      out.values[step] = quantile_out_of_range(rank);
     } else if (slides) {
       if (extent.end > stretch.end) {
         stretch = {extent.begin, std::min(samples.size(), extent.begin + (kWindowsInStretch * extent.size()) + 256)};
