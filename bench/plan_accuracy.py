@@ -1,4 +1,4 @@
-"""What `precis plan` predicts beside what `precis serve` then uses, and the joint plan beside planning each query alone."""
+"""What `precis plan` predicts beside what `precis serve` then uses, and the joint plan beside each query alone."""
 
 import contextlib
 import json

@@ -55,5 +55,6 @@ def eventually(condition, seconds=10):
 
 
 def only_value(reply):
+    assert reply.status == 200, reply.body
     (series,) = reply.json()["data"]["result"]
     return float(series["value"][1])

@@ -162,7 +162,7 @@ def test_instants_whole_and_fractional(loaded, precis_for, topic):
 
 def test_long_windows_come_from_panes(loaded, precis_for):
     # A few sparse series are cheaper from their samples, so their panes are pinned.
-    sparse = [promql for promql in QUERIES["long windows"] if "[1h" in promql or "odd[" in promql]
+    sparse = [promql for promql in QUERIES["long windows"] if "quantile" in promql or "odd[" in promql]
     pinned = [{"promql": promql, "every": "1m", "pin": {"pane": "5m"}} for promql in sparse]
     precis = precis_for(loaded, workload={"queries": pinned})
     for promql in QUERIES["long windows"]:

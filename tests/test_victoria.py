@@ -158,11 +158,13 @@ def test_a_late_sample_that_is_not_searchable_at_the_reset_still_shows(victoria,
     victoria.settle(resets)
     hiding = True
 
-    def export(call):
+    def respond(call):
+        if b"count_over_time" in call.body:  # The sampled comparison must not be what finds it.
+            return 503, {}, b""
         status, headers, body = call.relay()
-        return status, headers, b"".join(line for line in body.splitlines(True) if not (hiding and b"very" in line))
+        return status, headers, b"".join(line for line in body.splitlines(True) if not (hiding and b'"very"' in line))
 
-    shim.on("/api/v1/export", export)
+    shim.respond = respond
     assert only_value(precis.ask(window, STRICT)) == before
     hiding = False
     eventually(lambda: only_value(precis.ask(window, STRICT)) == before + 1, seconds=30)
