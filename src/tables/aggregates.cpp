@@ -175,6 +175,35 @@ class SketchAggregate {
   };
   using State = Group*;  // Null until there is input.
 
+  // DuckDB does not destroy every state of a query that fails, so the plan owns them.
+  class Groups : public FunctionData {
+   public:
+    static State make(AggregateInputData& call, Group group) {
+      auto made = std::make_unique<Group>(std::move(group));
+      Shared& shared = *call.bind_data->Cast<Groups>().shared_;
+      const std::scoped_lock lock(shared.mutex);
+      Group* const address = made.get();
+      shared.live[address] = std::move(made);
+      return address;
+    }
+    static void destroy(Vector& states, AggregateInputData& call, idx_t count) {
+      const Items<State*> groups(states, count);
+      Shared& shared = *call.bind_data->Cast<Groups>().shared_;
+      const std::scoped_lock lock(shared.mutex);
+      for (idx_t row = 0; row < count; ++row) shared.live.erase(*groups[row]);
+    }
+
+    unique_ptr<FunctionData> Copy() const override { return make_uniq<Groups>(*this); }
+    bool Equals(const FunctionData&) const override { return true; }
+
+   private:
+    struct Shared {
+      std::mutex mutex;
+      std::unordered_map<State, std::unique_ptr<Group>> live;
+    };
+    std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+  };
+
   static AggregateFunction function(const std::string& name, const vector<LogicalType>& arguments,
                                     const LogicalType& result, aggregate_update_t update,
                                     aggregate_finalize_t finalize) {
@@ -182,10 +211,10 @@ class SketchAggregate {
         name, arguments, result, [](const AggregateFunction&) -> idx_t { return sizeof(State); },
         [](const AggregateFunction&, data_ptr_t state) { Store<State>(nullptr, state); }, update, combine, finalize,
         FunctionNullHandling::DEFAULT_NULL_HANDLING);
-    made.destructor = [](Vector& states, AggregateInputData&, idx_t count) {
-      const Items<State*> groups(states, count);
-      for (idx_t row = 0; row < count; ++row) delete *groups[row];
+    made.bind = [](ClientContext&, AggregateFunction&, vector<unique_ptr<Expression>>&) -> unique_ptr<FunctionData> {
+      return make_uniq<Groups>();
     };
+    made.destructor = Groups::destroy;
     return made;
   }
 
@@ -212,7 +241,7 @@ class SketchAggregate {
     }
   }
 
-  static void add_values(Vector* inputs, AggregateInputData&, idx_t, Vector& states, idx_t count) {
+  static void add_values(Vector* inputs, AggregateInputData& call, idx_t, Vector& states, idx_t count) {
     const Items<Item> values(inputs[0], count);
     std::optional<Items<double>> weights;
     if (kRanksKeys) weights.emplace(inputs[3], count);
@@ -223,14 +252,14 @@ class SketchAggregate {
       if (!values.present(row) || (weights && !weights->present(row))) continue;
       State& group = *groups[row];
       if (!group)
-        group =
-            new Group{empty_sketch({static_cast<std::uint32_t>(widths[row]), static_cast<std::uint32_t>(depths[row])})};
+        group = Groups::make(
+            call, {empty_sketch({static_cast<std::uint32_t>(widths[row]), static_cast<std::uint32_t>(depths[row])})});
       group->waiting.push_back(input_of(values[row], weights ? (*weights)[row] : 1));
       if (group->waiting.size() == kBatch) group->settled();
     }
   }
 
-  static void add_states(Vector* inputs, AggregateInputData&, idx_t input_count, Vector& states, idx_t count) {
+  static void add_states(Vector* inputs, AggregateInputData& call, idx_t input_count, Vector& states, idx_t count) {
     const Items<string_t> blobs(inputs[0], count);
     const Items<State*> groups(states, count);
     for (idx_t row = 0; row < count; ++row) {
@@ -238,7 +267,7 @@ class SketchAggregate {
       const Sketch stored = value_or_fail(Sketch::decode({blobs[row].GetData(), blobs[row].GetSize()}));
       State& group = *groups[row];
       if (!group) {
-        group = new Group{empty_sketch(stored.shape())};
+        group = Groups::make(call, {empty_sketch(stored.shape())});
         if (input_count > 1) group->rank = inputs[1].GetValue(row).GetValue<double>();
       }
       group->sketch.merge(stored);
@@ -258,7 +287,7 @@ class SketchAggregate {
       } else if (call.combine_type == AggregateCombineType::ALLOW_DESTRUCTIVE) {
         std::swap(source, target);
       } else {
-        target = new Group(*source);
+        target = Groups::make(call, *source);
       }
     }
   }
