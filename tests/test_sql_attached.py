@@ -160,3 +160,12 @@ def test_a_server_gives_new_files_state_in_the_background(twins, tmp_path):
         wait_until(lambda: twins.ask(TOTALS, "strict").status == 200)
     (files / "b.parquet").unlink()
     assert twins.served(TOTALS).json()["rows"] == [[1, 1, 9]]
+
+
+def test_a_file_whose_times_depend_on_the_zone_of_the_query_gets_no_state(tmp_path):
+    folder = Folder(tmp_path)
+    folder.write("a.parquet", "SELECT TIMESTAMPTZ '2024-05-02 00:00:00+00' AS ts")
+    folder.attach("SELECT min(ts) FROM t")
+    folder.write("b.parquet", "SELECT TIMESTAMP '2024-05-01' AS ts")
+    assert "is TIMESTAMP, and the table's" in folder.sql("REFRESH MATERIALIZED VIEW v0").stderr
+    assert "2024-05-01 00:00:00+09" in folder.sql("SET TimeZone = 'Asia/Tokyo'; SELECT min(ts) FROM t").stdout

@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness.tables import run
+
 PLAIN = 'day,name,amount,count\n2024-05-01,Zoë,1234.5,1\n2024-05-13,"b, ""c""",,2\n'
 ROWS = [["2024-05-01", "Zoë", 1234.5, 1], ["2024-05-13", 'b, "c"', None, 2]]
 TYPES = ["DATE", "VARCHAR", "DOUBLE", "BIGINT"]
@@ -105,8 +107,53 @@ def test_a_batch_with_a_bad_row_is_refused_whole(twins):
         ("d\n01/02/2024\n", "two ways"),
         ("k,n\n1,5\n2,6\nTotal,11\n", 'line 4, column "k"'),
         ("a,b\n", "no row"),
+        ("a;b\nz;1.234\n", "two ways"),
+        ("name\nSmith, John\nDoe, Jane\n", "may be a title"),
     ],
 )
 def test_a_refused_first_batch_makes_no_table(tables, text, cause):
     assert cause in tables.append("t", text).json()["error"]
     assert tables.do("SHOW TABLES").rows == []
+
+
+def test_no_value_changes_on_the_way_in(tables):
+    long_ids = [12345678901234567890123, 12345678901234567890124]
+    assert tables.append("ids", "id\n" + "\n".join(map(str, long_ids))).status == 200
+    assert tables.do("FROM ids").rows == [[one] for one in long_ids]
+
+    for _ in range(2):
+        assert tables.append("lists", '{"l": ["01-02-03"], "s": {"date": "2024-05-01"}}', ".ndjson").status == 200
+    assert tables.sql("FROM lists").json()["rows"] == [[["01-02-03"], {"date": "2024-05-01"}]] * 2
+
+    assert run("sql", "--data-dir", tables.data, "CREATE TABLE t (d DECIMAL(10, 2), t TIME)").returncode == 0
+    assert tables.append("t", "d,t\n4e-2,10:00:00\n").status == 200
+    for row, column in (("4e-3,10:00:00", "d"), ("1,10:00:00+02", "t")):
+        assert f'column "{column}"' in tables.append("t", f"d,t\n{row}\n").json()["error"]
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "CREATE TABLE t (n BIGINT, s VARCHAR); INSERT INTO t VALUES (9007199254740993, 1), (1e300 / 1e299, 2.50)",
+        "CREATE TABLE t (n BIGINT, d DOUBLE); INSERT INTO t (d, n) VALUES (1.5, '1'), ('NaN', 2), (DEFAULT, 3)",
+        "CREATE TABLE t AS SELECT 1e0 AS a, (SELECT 1e-1 * 3) AS b FROM (VALUES (2e0))",
+        "CREATE TABLE t AS SELECT 1 AS a; CREATE TEMP TABLE t AS SELECT 2 AS a; INSERT INTO t VALUES (3); DROP TABLE t",
+        "CREATE TABLE t AS SELECT 1 AS a; ATTACH '' AS o; USE o; CREATE TABLE t (a INT); DROP TABLE t; USE memory",
+    ],
+)
+def test_statements_store_what_duckdb_stores(twins, statements):
+    done = run("sql", "--data-dir", twins.server.data, statements)
+    assert done.returncode == 0, done.stderr
+    twins.judge.execute(statements)
+    assert twins.compare("FROM t").json()["rows"]
+
+
+def test_what_would_be_lost_or_hidden_is_refused(tables):
+    for statements, cause in (("CREATE SCHEMA s", "outlast"), ("CREATE TABLE t (a INT); DROP VIEW t", "DROP TABLE")):
+        assert cause in run("sql", "--data-dir", tables.data, statements).stderr
+    assert "depth" in tables.sql("SELECT " + " + ".join("1" * 900)).json()["error"]
+
+
+def test_only_numbers_that_json_lacks_become_strings(tables):
+    query = """SELECT ['Infinity War', 'a"NaN'], {'NaN': ['nan'::DOUBLE, 1, '-inf']}"""
+    assert tables.sql(query).json()["rows"] == [[["Infinity War", 'a"NaN'], {"NaN": ["NaN", 1, "-Infinity"]}]]

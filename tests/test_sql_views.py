@@ -3,6 +3,7 @@
 import threading
 
 import pytest
+from checks import eventually
 from twins import Twins
 
 from harness.client import Client
@@ -341,3 +342,11 @@ class TestSketches:
     def test_nan_makes_a_quantile_exact(self, twins):
         twins.add("t", "SELECT 1::BIGINT AS k, 1::UBIGINT AS user_id, 'nan'::DOUBLE AS latency")
         assert twins.compare(self.QUERY + self.TARGET).headers["X-Precis-Accuracy"] == "exact"
+
+
+def test_a_plan_that_is_kept_does_not_stop_the_clock(twins):
+    twins.add("e", "SELECT localtimestamp + range * INTERVAL 1 SECOND AS ts FROM range(-5, 600)")
+    twins.view("v", "SELECT date_trunc('second', ts), count(*) FROM e GROUP BY ALL")
+    query = "SET TimeZone = 'UTC'; SELECT count(*) FROM e WHERE ts < date_trunc('second', localtimestamp)"
+    (first,) = [twins.server.do(query, "strict").rows for _ in range(3)][-1]
+    eventually(lambda: twins.server.do(query, "strict").rows[0] > first)

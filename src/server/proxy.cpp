@@ -21,20 +21,14 @@ constexpr std::string_view kReasonHeader = "X-Precis-Forward-Reason";
 // As long as Prometheus allows a query.
 constexpr Millis kDefaultTimeout = 2 * kMinute;
 
-// A reason may quote the query, which must not be able to end the header or swell it.
-std::string printable(std::string_view reason) {
-  std::string text(reason.substr(0, 300));
-  std::ranges::replace_if(text, [](unsigned char letter) { return !absl::ascii_isprint(letter); }, '?');
-  return text;
-}
-
 http::Response with_body(std::string_view content_type, std::string body, unsigned status = 200) {
   return {status, {{"Content-Type", std::string(content_type)}}, {std::move(body)}};
 }
 
 // In Prometheus's shape, which Grafana shows.
 http::Response error_response(unsigned status, std::string_view type, std::string_view cause) {
-  const boost::json::object error{{"status", "error"}, {"errorType", type}, {"error", "precis: " + printable(cause)}};
+  const boost::json::object error{
+      {"status", "error"}, {"errorType", type}, {"error", "precis: " + http::printable(cause)}};
   return with_body("application/json", boost::json::serialize(error), status);
 }
 
@@ -68,7 +62,7 @@ http::Response Proxy::query(http::Request& request, const Cancellation& cancella
   if (reason.code == ErrorCode::Cancelled) throw Failure(reason);
   if (mode == "strict") {
     http::Response refused = refusal({reason.code, "strict mode does not forward: " + reason.message});
-    refused.headers.add(kReasonHeader, printable(reason.message));
+    refused.headers.add(kReasonHeader, http::printable(reason.message));
     return refused;
   }
   ++queries_[std::to_underlying(Execution::Forwarded)];
@@ -114,7 +108,7 @@ http::Response Proxy::relay(http::Request& request, std::string_view reason, con
               : error_response(503, "unavailable", "the upstream did not answer: " + relayed.error().message);
   response.headers = response.headers.end_to_end();
   response.headers.add(kExecutionHeader, kExecutionNames[std::to_underlying(Execution::Forwarded)]);
-  response.headers.add(kReasonHeader, printable(reason));
+  response.headers.add(kReasonHeader, http::printable(reason));
   return response;
 }
 

@@ -30,6 +30,38 @@ tables::Backfill backfill_view(tables::Store& store, const std::string& table, c
                           [&](const View& view, const tables::Segment&) { return named(name)(view); });
 }
 
+// After USE, or behind a temporary table of its name, a bare name is not that of one of precis's tables.
+bool concerns_own_table(const Parsed& statement, tables::Connection& connection) {
+  if (statement.kind == Parsed::Kind::Other || statement.kind == Parsed::Kind::Setting) return false;
+  if (statement.names_database) return true;
+  const std::vector<std::string> found =
+      connection.texts(fmt::format("SELECT current_database() = 'memory' AND current_schema() = 'main', lower({}) IN ("
+                                   "SELECT lower(table_name) FROM duckdb_tables() WHERE temporary UNION ALL "
+                                   "SELECT lower(view_name) FROM duckdb_views() WHERE temporary AND NOT internal)",
+                                   tables::quoted_text(statement.name)))[0];
+  return found[0] == "true" && (found[1] == "false" || statement.kind == Parsed::Kind::CreateTable);
+}
+
+const Column& column_named(const tables::Table& table, const std::string& name) {
+  const auto found = std::ranges::find_if(table.schema.columns,
+                                          [&](const Column& column) { return tables::same_name(column.name, name); });
+  if (found == table.schema.columns.end())
+    reject(fmt::format("table {} has no column {}", table.name, quoted_name(name)));
+  return *found;
+}
+
+// Each value is cast by itself, and not first to a type that it has in common with the others of its column.
+std::string typed_values(const Parsed& statement, const tables::Table& table) {
+  const std::vector<Column>& targets = statement.columns.empty() ? table.schema.columns : statement.columns;
+  std::vector<std::string> rows;
+  for (std::vector<std::string> row : statement.values) {
+    for (auto [value, target] : std::views::zip(row, targets))
+      value = tables::cast(value, column_named(table, target.name).type);
+    rows.push_back('(' + tables::join(row) + ')');
+  }
+  return "FROM (VALUES " + tables::join(rows) + ")";
+}
+
 }  // namespace
 
 void Definitions::run(const OwnStatement& statement, const std::optional<summary::AccuracyTarget>& accuracy,
@@ -145,7 +177,9 @@ void Definitions::show_views(Output& output) {
 }
 
 bool Definitions::run(const Parsed& statement, Output& output) {
+  if (!concerns_own_table(statement, connection_)) return false;
   const TablePtr table = store_.catalog().snapshot()->find(statement.name);
+  if (statement.kind == Parsed::Kind::DropView && table) reject(table->name + " is a table; use DROP TABLE");
   if (statement.kind == Parsed::Kind::CreateTable) {
     if (table && !statement.conditional) reject("there is already a table " + quoted_name(table->name));
     output.report(table ? fmt::format("table {} exists already", table->name) : create_table(statement));
@@ -173,7 +207,9 @@ std::string Definitions::create_table(const Parsed& statement) {
 
 std::string Definitions::insert(const Parsed& statement, const tables::Table& table) {
   const std::vector<Column>& columns = table.schema.columns;
-  const std::vector<Column> given = connection_.describe(statement.query);
+  const std::string rows =
+      statement.values.empty() || statement.by_name ? statement.query : typed_values(statement, table);
+  const std::vector<Column> given = connection_.describe(rows);
   const std::vector<Column>& targets = statement.by_name           ? given
                                        : statement.columns.empty() ? columns
                                                                    : statement.columns;
@@ -181,15 +217,12 @@ std::string Definitions::insert(const Parsed& statement, const tables::Table& ta
     reject(fmt::format("{} values were given for {} columns", given.size(), targets.size()));
   std::vector<std::string> selected(columns.size(), "NULL");
   for (const auto& [index, target] : std::views::enumerate(targets)) {
-    const auto place = std::ranges::find_if(
-        columns, [&](const Column& column) { return tables::same_name(column.name, target.name); });
-    if (place == columns.end()) reject(fmt::format("table {} has no column {}", table.name, quoted_name(target.name)));
-    std::string& source = selected[static_cast<std::size_t>(place - columns.begin())];
+    std::string& source = selected[static_cast<std::size_t>(&column_named(table, target.name) - columns.data())];
     if (source != "NULL") reject(fmt::format("column {} is named twice", quoted_name(target.name)));
     source = fmt::format("#{}", index + 1);
   }
   for (auto [source, column] : std::views::zip(selected, columns)) source = tables::cast(source, column.type);
-  const std::string query = fmt::format("SELECT {} FROM ({})", tables::join(selected), statement.query);
+  const std::string query = fmt::format("SELECT {} FROM ({})", tables::join(selected), rows);
   return fmt::format("added {} rows to {}", tables::append_query(store_, table.name, columns, connection_, query, job_),
                      table.name);
 }

@@ -8,14 +8,18 @@
 #include <duckdb/main/prepared_statement_data.hpp>
 #include <duckdb/optimizer/column_binding_replacer.hpp>
 #include <duckdb/optimizer/optimizer.hpp>
+#include <duckdb/parser/expression/cast_expression.hpp>
 #include <duckdb/parser/expression/constant_expression.hpp>
+#include <duckdb/parser/expression/subquery_expression.hpp>
 #include <duckdb/parser/parsed_data/create_table_info.hpp>
+#include <duckdb/parser/parsed_expression_iterator.hpp>
 #include <duckdb/parser/parser.hpp>
 #include <duckdb/parser/statement/create_statement.hpp>
 #include <duckdb/parser/statement/drop_statement.hpp>
 #include <duckdb/parser/statement/explain_statement.hpp>
 #include <duckdb/parser/statement/insert_statement.hpp>
 #include <duckdb/parser/statement/set_statement.hpp>
+#include <duckdb/parser/tableref/expressionlistref.hpp>
 #include <duckdb/planner/planner.hpp>
 
 #include <algorithm>
@@ -94,6 +98,8 @@ void rewrite(OptimizerExtensionInput& input, unique_ptr<LogicalOperator>& plan) 
     unique_ptr<LogicalOperator> replacement;
   };
   std::vector<Swap> swaps;
+  // A swap turns the current time into constants.
+  const bool is_timeless = can_run_again(*plan);
   const Result<void> read = attempt([&] {
     read_plan(input.context, *plan, *state.reader, [&](LogicalOperator& replaced, const std::string& sql) {
       const auto statement = parse_one(input.context, sql);
@@ -118,7 +124,7 @@ void rewrite(OptimizerExtensionInput& input, unique_ptr<LogicalOperator>& plan) 
     *slot_of(plan, *swap.replaced) = std::move(swap.replacement);
     replacer.VisitOperator(*plan);
   }
-  state.can_run_again = !swaps.empty() && can_run_again(*plan);
+  state.can_run_again = !swaps.empty() && is_timeless && can_run_again(*plan);
 }
 
 // DuckDB would go on to try the name as a file's.
@@ -164,8 +170,32 @@ Parsed parse_setting(SetStatement& setting) {
   return {Parsed::Kind::SetZone, value.Cast<ConstantExpression>().value.ToString()};
 }
 
+// DuckDB prints a DOUBLE so that it reads back as a DECIMAL.
+void spell_out_doubles(unique_ptr<ParsedExpression>& expression) {
+  if (expression->GetExpressionClass() == ExpressionClass::SUBQUERY) {
+    ParsedExpressionIterator::EnumerateQueryNodeChildren(*expression->Cast<SubqueryExpression>().subquery->node,
+                                                         spell_out_doubles);
+  }
+  ParsedExpressionIterator::EnumerateChildren(*expression,
+                                              [](unique_ptr<ParsedExpression>& child) { spell_out_doubles(child); });
+  if (expression->GetExpressionClass() != ExpressionClass::CONSTANT) return;
+  const Value number = expression->Cast<ConstantExpression>().value;
+  if (number.type().id() != LogicalTypeId::DOUBLE) return;
+  const string alias = expression->GetAlias();
+  expression = make_uniq<CastExpression>(LogicalType::DOUBLE, make_uniq<ConstantExpression>(Value(number.ToString())));
+  expression->SetAlias(alias);
+}
+
+std::string text_of(SelectStatement& query) {
+  ParsedExpressionIterator::EnumerateQueryNodeChildren(*query.node, spell_out_doubles);
+  return query.ToString();
+}
+
 Parsed parse_creation(CreateInfo& created) {
   if (created.temporary) return {};
+  if (created.type == CatalogType::SCHEMA_ENTRY && (created.catalog.empty() || created.catalog == "memory")) {
+    fail(ErrorCode::InvalidArgument, "a schema and its tables would not outlast this process; precis has one schema");
+  }
   if (created.type == CatalogType::VIEW_ENTRY) {
     fail(ErrorCode::InvalidArgument,
          "a plain view would not outlast this process; write TEMP VIEW or MATERIALIZED VIEW");
@@ -176,7 +206,8 @@ Parsed parse_creation(CreateInfo& created) {
     return {};
   }
   auto& table = created.Cast<CreateTableInfo>();
-  Parsed parsed{Parsed::Kind::CreateTable, table.table, table.query ? table.query->ToString() : ""};
+  Parsed parsed{Parsed::Kind::CreateTable, table.table, table.query ? text_of(*table.query) : ""};
+  parsed.names_database = created.catalog == "memory" || created.schema == "memory";
   parsed.conditional = table.on_conflict == OnCreateConflict::IGNORE_ON_CONFLICT;
   bool plain = table.constraints.empty() && table.on_conflict != OnCreateConflict::REPLACE_ON_CONFLICT;
   for (const ColumnDefinition& column : table.columns.Logical()) {
@@ -195,7 +226,14 @@ Parsed parse_insertion(InsertStatement& insert) {
       !insert.catalog.empty() || !insert.schema.empty() || !insert.cte_map.map.empty()) {
     return {};
   }
-  Parsed parsed{Parsed::Kind::Insert, insert.table, insert.select_statement->ToString()};
+  Parsed parsed{Parsed::Kind::Insert, insert.table, text_of(*insert.select_statement)};
+  if (const auto list = insert.GetValuesList()) {
+    for (const auto& row : list->values) {
+      std::vector<std::string>& texts = parsed.values.emplace_back();
+      for (const auto& value : row)
+        texts.push_back(value->GetExpressionClass() == ExpressionClass::DEFAULT ? "NULL" : value->ToString());
+    }
+  }
   for (const string& column : insert.columns) parsed.columns.push_back({column, ""});
   parsed.by_name = insert.column_order == InsertColumnOrder::INSERT_BY_NAME;
   return parsed;
@@ -225,8 +263,9 @@ Parsed classify(SQLStatement& statement, Trust trust) {
   if (statement.type == StatementType::INSERT_STATEMENT) return parse_insertion(statement.Cast<InsertStatement>());
   if (statement.type != StatementType::DROP_STATEMENT) return {};
   const DropInfo& dropped = *statement.Cast<DropStatement>().info;
-  const bool own = dropped.type == CatalogType::TABLE_ENTRY && dropped.catalog.empty() && dropped.schema.empty();
-  return own ? Parsed{Parsed::Kind::DropTable, dropped.name} : Parsed{};
+  if (!dropped.catalog.empty() || !dropped.schema.empty()) return {};
+  if (dropped.type == CatalogType::VIEW_ENTRY) return {Parsed::Kind::DropView, dropped.name};
+  return dropped.type == CatalogType::TABLE_ENTRY ? Parsed{Parsed::Kind::DropTable, dropped.name} : Parsed{};
 }
 
 void emit(ClientContext& context, QueryResult& result, Output& output, Executor::Ready ready) {
@@ -272,6 +311,10 @@ void install_hooks(tables::Engine& engine) {
 
 Executor::Executor(tables::Connection& connection, Trust trust) : connection_(connection), trust_(trust) {
   HookState::of(connection.context()).trust = trust;
+  // Binding cannot be interrupted, and its time grows steeply with the depth.
+  constexpr idx_t kDeepestRemoteExpression = 200;
+  if (trust == Trust::Remote)
+    ClientConfig::GetConfig(connection.context()).max_expression_depth = kDeepestRemoteExpression;
 }
 
 Parsed Executor::parse(const std::string& statement) {

@@ -20,12 +20,14 @@ void install_hooks(tables::Engine& engine);
 
 // What a statement is, as far as precis has a part in it.
 struct Parsed {
-  enum class Kind : std::uint8_t { Query, Explain, SetZone, Setting, CreateTable, Insert, DropTable, Other };
+  enum class Kind : std::uint8_t { Query, Explain, SetZone, Setting, CreateTable, Insert, DropTable, DropView, Other };
 
   Kind kind = Kind::Other;
   std::string name{};  // The table, the zone or the setting.
   std::string query{};
-  std::vector<Column> columns{};  // An INSERT names them without types.
+  std::vector<Column> columns{};                   // An INSERT names them without types.
+  std::vector<std::vector<std::string>> values{};  // The expressions, if the query is a plain VALUES.
+  bool names_database = false;
   bool by_name = false;
   bool conditional = false;  // IF NOT EXISTS.
   bool analyze = false;

@@ -3,6 +3,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
 #include <fmt/format.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 
@@ -125,9 +126,15 @@ void Printer::put_json(Style style, const Cell& cell) {
     // DuckDB writes a DECIMAL that is all fraction with no zero before its point.
     const std::size_t sign = cell->starts_with('-') ? 1 : 0;
     pending_.append(cell->substr(0, sign)).append(cell->at(sign) == '.' ? "0" : "").append(cell->substr(sign));
-  } else if (style == Style::Text ||
-             (style == Style::Nested && (cell->contains("NaN") || cell->contains("Infinity")))) {
+  } else if (style == Style::Text) {
     append_json_string(pending_, *cell);
+  } else if (style == Style::Nested && (cell->contains("NaN") || cell->contains("Infinity"))) {
+    // DuckDB leaves these bare, which JSON does not allow. Strings are passed over whole.
+    static const RE2 token(R"re((?s)((?:"(?:[^"\\]|\\.)*"|[^"])*?)(NaN|-?Infinity))re", RE2::Latin1);
+    std::string_view rest = *cell;
+    for (std::string_view before, number; RE2::Consume(&rest, token, &before, &number);)
+      pending_ += fmt::format("{}\"{}\"", before, number);
+    pending_ += rest;
   } else {
     pending_ += *cell;
   }

@@ -34,6 +34,19 @@ std::string aliased(const std::string& table_expression, std::size_t fields) {
   return fmt::format("{} AS file({})", table_expression, join(names));
 }
 
+[[noreturn]] void refuse_ambiguous(const Column& column, std::string_view value, std::string_view advice) {
+  fail(ErrorCode::InvalidArgument,
+       fmt::format("column {}: '{}' can be read in two ways, and no other value says which; write {}",
+                   quoted_name(column.name), value, advice));
+}
+
+// Inside a list or a struct, DuckDB takes any text that it can for a time, and nothing could check that.
+std::string with_text_leaves(std::string type) {
+  static const RE2 leaf(R"(\b(?:DATE|TIME|TIMESTAMP|UUID)(?: WITH TIME ZONE)?([\[,)]))");
+  RE2::GlobalReplace(&type, leaf, R"(VARCHAR\1)");
+  return type;
+}
+
 struct Rejected {
   std::uint64_t record;
   std::string problem;
@@ -59,6 +72,7 @@ Input::Input(Connection& connection, InputFile file, std::vector<Column> columns
     }
     if (inferred_ && file_.format != Format::Parquet) infer_types_of_text();
     match_fields();
+    if (file_.format == Format::Csv && header_.delimiter == ';') refuse_points_that_may_group();
   } catch (const Failure& failure) {
     explain(failure);
   }
@@ -113,6 +127,14 @@ void Input::infer_types_of_text() {
   std::vector<std::string> fits;
   const bool csv = file_.format == Format::Csv;
   for (std::size_t index = 0; index < columns_.size(); ++index) {
+    if (csv && columns_[index].type == "DOUBLE") {
+      // Whole numbers that are too long for a BIGINT are names, and must keep every digit.
+      for (const auto& [type, digits] : {std::pair("VARCHAR", "+"), std::pair("DECIMAL(38,0)", "{1,38}")}) {
+        guesses.emplace_back(index, type);
+        fits.push_back(fmt::format(R"(bool_and(regexp_full_match({0}, '\s*[-+]?\d{1}\s*')) AND max(length({0})) > 15)",
+                                   field_name(index), digits));
+      }
+    }
     if (columns_[index].type != "VARCHAR") continue;
     const std::string text = field_name(index);
     const auto matches = [&](std::string_view pattern) {
@@ -158,7 +180,11 @@ void Input::open_ndjson() {
       fmt::format("FROM {}, sample_size = -1, map_inference_threshold = -1, field_appearance_threshold = 0)", reader));
 
   std::vector<std::string> typed;
-  for (const Column& key : keys) {
+  for (Column key : keys) {
+    const auto is_its = [&](const Column& own) { return same_name(own.name, key.name); };
+    const auto declared = std::ranges::find_if(columns_, is_its);
+    if (declared == columns_.end() || with_text_leaves(declared->type) == declared->type)
+      key.type = with_text_leaves(key.type);
     // Of two keys that differ only in case, DuckDB renames one, and would then find no value for it.
     if (key.name.ends_with("_1") &&
         connection_
@@ -173,8 +199,7 @@ void Input::open_ndjson() {
                                     : key.type == "HUGEINT" ? "DECIMAL(38,0)"
                                                             : key.type});
     }
-    const auto target =
-        std::ranges::find_if(columns_, [&](const Column& own) { return same_name(own.name, key.name); });
+    const auto target = std::ranges::find_if(columns_, is_its);
     const bool structured = target != columns_.end() && (is_nested(target->type) || target->type == "JSON");
     fields_.push_back({{key.name, !structured                                     ? "VARCHAR"
                                   : is_nested(key.type) && target->type != "JSON" ? key.type
@@ -224,6 +249,20 @@ void Input::match_fields() {
   }
 }
 
+// Where semicolons part the columns, a point is as likely to part thousands. Any other value with a sign settles it.
+void Input::refuse_points_that_may_group() {
+  for (const auto& [index, field] : std::views::enumerate(fields_)) {
+    if (!field.target || !is_number(columns_[*field.target].type)) continue;
+    const std::vector<std::string> found = connection_.texts(
+        fmt::format(R"(SELECT bool_and(regexp_full_match({0}, '\s*[-+]?[1-9]\d?\d?\.\d\d\d\s*')), min({0}) )"
+                    "FROM (FROM {1} WHERE regexp_matches({0}, '[.,]') LIMIT {2})",
+                    field_name(index), source_, kSniffedRows))[0];
+    if (found[0] == "true")
+      refuse_ambiguous(columns_[*field.target], found[1],
+                       "numbers with no sign between thousands, and with a decimal comma");
+  }
+}
+
 std::string Input::query() const {
   std::vector<std::string> converted{"*"};
   std::vector<std::string> selected;
@@ -264,10 +303,8 @@ void Input::choose_regional_readings() {
         count_misfits(text, "one"), count_misfits(text, "other"), text, readings[0], readings[1], source_))[0];
     const std::array misfits{std::stoull(found[0]), std::stoull(found[1])};
     if (misfits[0] == 0 && misfits[1] == 0 && !found[2].empty()) {
-      fail(ErrorCode::InvalidArgument,
-           fmt::format("column {}: '{}' can be read in two ways, and no other value says which; write {}",
-                       quoted_name(target.name), found[2],
-                       is_time(target.type) ? "dates as year-month-day" : "numbers with a decimal point only"));
+      refuse_ambiguous(target, found[2],
+                       is_time(target.type) ? "dates as year-month-day" : "numbers with a decimal point only");
     }
     // If none fits all values, the nearest is the one under which the error names the odd value.
     const std::size_t nearest = misfits[1] < misfits[0] ? 1 : 0;

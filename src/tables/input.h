@@ -42,6 +42,7 @@ class Input {
   void open_parquet();
   void infer_types_of_text();
   void match_fields();
+  void refuse_points_that_may_group();
   void choose_regional_readings();
   std::string query() const;
   [[noreturn]] void refuse(std::uint64_t record, const std::string& problem) const;

@@ -37,12 +37,13 @@ void read_footers(Connection& connection, const std::vector<Column>& columns, co
       "avg(greatest - least), bool_and(coalesce(abs(least) < 1e300 AND abs(greatest) < 1e300, false)) "
       "FROM (SELECT *, {} AS least, {} AS greatest FROM parquet_metadata([{}])) GROUP BY file_name, column_id",
       number("stats_min_value"), number("stats_max_value"), join(quoted));
+  const auto number_in = [](const std::string& text) { return std::strtod(text.c_str(), nullptr); };
   for (const std::vector<std::string>& row : connection.texts(query)) {
     Segment& segment = *by_path.at(row[0]);
     segment.rows = std::stoull(row[2]);
     const auto column = std::ranges::find(columns, row[1], &Column::name);
     if (row[6] == "true" && column != columns.end() && (is_number(column->type) || is_time(column->type))) {
-      segment.extents[column->name] = {std::atof(row[3].c_str()), std::atof(row[4].c_str()), std::atof(row[5].c_str())};
+      segment.extents[column->name] = {number_in(row[3]), number_in(row[4]), number_in(row[5])};
     }
   }
 }

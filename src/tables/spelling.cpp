@@ -47,9 +47,13 @@ std::string plain_reading(const std::string& text, const std::string& type) {
     return fmt::format("CASE WHEN TRY_CAST({} AS DOUBLE) % 1 <> 0 THEN NULL ELSE {} END", text, read);
   if (is_decimal(type)) {
     const int scale = std::stoi(type.substr(type.find(',') + 1));
-    return fmt::format(R"(CASE WHEN regexp_matches({}, '\.\d{{{}}}0*[1-9]') THEN NULL ELSE {} END)", text, scale, read);
+    return fmt::format(R"(CASE WHEN regexp_matches({0}, '\.\d{{{1}}}0*[1-9]') THEN NULL )"
+                       "WHEN {0} ILIKE '%e%' AND CAST({2} AS DOUBLE) <> TRY_CAST({0} AS DOUBLE) THEN NULL ELSE {2} END",
+                       text, scale, read);
   }
   if (type == "BOOLEAN") return fmt::format("TRY_CAST(trim({}) AS BOOLEAN)", text);
+  // A cast would drop the offset.
+  if (type == "TIME") return fmt::format("CASE WHEN NOT regexp_matches({}, ':.*[-+]') THEN {} END", text, read);
   if (!is_time(type)) return read;
   if (type == "DATE") return with_full_year(text, time_as(fmt::format("TRY_CAST({} AS TIMESTAMP)", text), type));
   if (is_zoned(type)) return with_full_year(text, read);

@@ -104,6 +104,16 @@ CsvHeader find_csv_header(const Path& path) {
   if (rows.empty()) fail(ErrorCode::InvalidArgument, "it is empty");
   const bool unnamed_index = rows[0].fields.size() == width && rows[0].fields[0].empty();
   if (found == rows.end() || unnamed_index) found = rows.begin();
+  // One column of names such as "Smith, John" looks just like a title above two.
+  const auto has_digit = [](const std::string& field) { return std::ranges::any_of(field, absl::ascii_isdigit); };
+  const bool all_text =
+      std::ranges::none_of(rows, [&](const Row& row) { return std::ranges::any_of(row.fields, has_digit); });
+  if (all_text && found != rows.begin() && found[-1].fields.size() == 1 &&
+      found[-1].lines_before + 1 == found->lines_before) {
+    fail(ErrorCode::InvalidArgument,
+         "line " + std::to_string(found->lines_before) +
+             " may be a title, or the header of one column; put an empty line below a title, or quote the values");
+  }
   header.lines_before = found->lines_before;
   header.names = found->fields;
   static const RE2 utf8(R"(\P{Cs}*)");

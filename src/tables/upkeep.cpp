@@ -7,6 +7,7 @@
 
 #include "tables/attached.h"
 #include "tables/segment.h"
+#include "tables/sql_text.h"
 #include "tables/state.h"
 
 namespace precis::tables {
@@ -49,6 +50,20 @@ Segment join_run(Store& store, Connection& connection, const TablePtr& table, co
   return joined;
 }
 
+// Files may differ in a column's type. Where one has a time zone and another not, the values depend on the query's.
+void require_zone_free_reading(Connection& connection, const Table& table, const View& view, const Segment& segment) {
+  const std::string path = quoted_path(Path(table.schema.attached_folder) / segment.name);
+  for (const Column& own : connection.describe(fmt::format("FROM read_parquet({}, hive_partitioning = false)", path))) {
+    for (const Column& input : view.inputs) {
+      if (!same_name(input.name, own.name) || is_zoned(input.type) == is_zoned(own.type) ||
+          !(is_time(own.type) || own.type == "VARCHAR"))
+        continue;
+      fail(ErrorCode::Unsupported,
+           fmt::format("its column {} is {}, and the table's is {}", quoted_name(own.name), own.type, input.type));
+    }
+  }
+}
+
 }  // namespace
 
 Backfill backfill(Store& store, const std::string& table_name, const Job& job, const Wanted& wanted) {
@@ -77,6 +92,7 @@ Backfill backfill(Store& store, const std::string& table_name, const Job& job, c
     job.progress(fmt::format("view {}: state file {} of {}", view->name, index + 1, missing.size()));
     let_settle(*table, *segment);
     const Result<StateFile> state = attempt([&] {
+      if (table->schema.attached()) require_zone_free_reading(connection, *table, *view, *segment);
       return build_state(store, connection, *view, *segment, connection.scan(store.files_of(table, {segment})));
     });
     connection.forget_scans();
