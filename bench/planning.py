@@ -64,19 +64,17 @@ def report_time(case: str, found: Run, peer: str, gain: str, target: float) -> N
 
 
 def beside_exhaustive(name: str, scratch: Path) -> None:
-    """The first queries of a workload, in growing numbers, for as long as trying every plan is quick."""
+    """The first queries of a workload, in growing numbers, until trying every plan is no longer quick."""
     workload = json.loads((SHARED / f"workloads/{name}.json").read_text())
-    for count in (2, 4, 6, 8, 10):
-        if count > len(workload["queries"]):
-            return
+    for count in range(1, len(workload["queries"]) + 1):
         scratch.write_text(json.dumps(workload | {"queries": workload["queries"][:count]}))
         found, oracle = proven(scratch), run_once(scratch, "--exhaustive")
         if oracle is None:
-            return
+            raise SystemExit(f"--exhaustive gave up on {count} queries of {name}")
         if not math.isclose(found.plan["cost_per_second"], oracle.plan["cost_per_second"], rel_tol=1e-8):
             raise SystemExit(f"the search and --exhaustive disagree on {count} queries of {name}")
-        report.ratio(f"Planning the start of {name}", count, found.seconds, "--exhaustive", oracle.seconds, 0)
-        if oracle.seconds > 0.3:
+        if oracle.seconds > 0.3 or count == len(workload["queries"]):
+            report.ratio(f"Planning the start of {name}", count, found.seconds, "--exhaustive", oracle.seconds, 0)
             return
 
 
@@ -98,5 +96,5 @@ def run() -> None:
         report.row(
             "Its peak memory", len(found.plan["queries"]), f"{megabytes:.0f} MB", "", "", "500 MB", megabytes < 500
         )
-        for name in ("quantiles-24h", "rollup-heavy-t10"):
+        for name in ("quantiles-24h", "range-heavy", "rollup-heavy"):
             beside_exhaustive(name, scratch)
