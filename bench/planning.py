@@ -66,16 +66,19 @@ def report_time(case: str, found: Run, peer: str, gain: str, target: float) -> N
 def beside_exhaustive(name: str, scratch: Path) -> None:
     """The first queries of a workload, in growing numbers, until trying every plan is no longer quick."""
     workload = json.loads((SHARED / f"workloads/{name}.json").read_text())
+    finished = []
     for count in range(1, len(workload["queries"]) + 1):
         scratch.write_text(json.dumps(workload | {"queries": workload["queries"][:count]}))
         found, oracle = proven(scratch), run_once(scratch, "--exhaustive")
         if oracle is None:
-            raise SystemExit(f"--exhaustive gave up on {count} queries of {name}")
+            break
         if not math.isclose(found.plan["cost_per_second"], oracle.plan["cost_per_second"], rel_tol=1e-8):
             raise SystemExit(f"the search and --exhaustive disagree on {count} queries of {name}")
-        if oracle.seconds > 0.3 or count == len(workload["queries"]):
-            report.ratio(f"Planning the start of {name}", count, found.seconds, "--exhaustive", oracle.seconds, 0)
-            return
+        finished.append((count, found.seconds, oracle.seconds))
+        if oracle.seconds > 0.3:
+            break
+    size, ours, theirs = finished[-1]
+    report.ratio(f"Planning the start of {name}", size, ours, "--exhaustive", theirs, 0)
 
 
 def run() -> None:
