@@ -292,6 +292,10 @@ class MetricWays {
     const Millis built = when == When::Query ? reach() : (when == When::Kept ? std::min(site_.every(), reach()) : 0);
     candidate.latency += pane_work_and_bytes(method).first * real(built);
     const Paning paning{method.forms->front(), method.pane, method.levels};
+    // A periodic window is merged ahead of its request, which then goes through the series once more.
+    if (keeps_panes && site_.query.every && demand_.step == 0) {
+      candidate.own.cpu += (costs_.request + (2 * own_.series * costs_.series)) / seconds(site_.every());
+    }
     add_evaluation(std::move(candidate), chain.build, [&](double steps) {
       return picking + compute_cost(demand_, own_, steps, paning, rows_of(method, own_), costs_);
     });
