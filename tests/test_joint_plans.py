@@ -232,6 +232,22 @@ def test_one_panel_at_two_ranges_keeps_its_place_in_the_plan(upstream, precis_fo
     assert precis.metric("precis_series") == 24
 
 
+def test_a_learned_period_changes_the_panes_and_no_request_builds_them(newest, precis_for):
+    newest.write(*(series("m", every(15, START, START + 12 * HOUR), n=str(number)) for number in range(100)))
+    newest.settle()
+    precis = precis_for(newest)
+    query = Query("sum(rate(m[12h]))", START + 12 * HOUR - 7)
+    pane = lambda: running_plan(precis)["summaries"][0]["pane"]  # noqa: E731
+    served(precis, newest, query)
+    first = pane()
+    for _ in range(2):
+        time.sleep(0.5)
+        assert reused(precis, newest, query).pieces["built"] == 0
+    held = precis.metric('precis_state_bytes{kind="panes"}')
+    eventually(lambda: pane() != first and precis.metric('precis_state_bytes{kind="panes"}') > 2 * held, seconds=60)
+    assert reused(precis, newest, query).pieces["built"] == 0
+
+
 def test_history_that_no_plan_holds_is_let_go_and_its_steps_stay(newest, precis_for):
     newest.write(*(series("m", every(15, START, START + 12 * HOUR), n=str(number)) for number in range(20)))
     newest.settle()

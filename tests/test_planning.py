@@ -4,7 +4,7 @@ import concurrent.futures
 import time
 
 import pytest
-from checks import forwarded, let_answers_go_stale, reused, served
+from checks import eventually, forwarded, let_answers_go_stale, reused, served
 from dataset import END, HOUR
 
 from harness.client import STRICT, Client, Query
@@ -77,11 +77,14 @@ def test_a_periodic_query_is_refreshed_just_before_it_is_due(newest, fleet, prec
 def test_a_query_asked_more_often_than_the_staleness_never_waits(newest, fleet, precis_for):
     precis = precis_for(newest, "--max-staleness", "2s")
     query = Query(PANELS[0], time.time() // 15 * 15 - 60, HOUR, 15)
-    for _ in range(12):
+
+    def is_ingested():
         served(precis, newest, query, headers={})
         time.sleep(0.45)
-    assert precis.get("/precis/plan").json()["summaries"][0]["materialization"] == "ingestion"
-    assert precis.metric("precis_background_runs_total") >= 2
+        materialization = precis.get("/precis/plan").json()["summaries"][0]["materialization"]
+        return materialization == "ingestion" and precis.metric("precis_background_runs_total") >= 4
+
+    eventually(is_ingested, seconds=60)
 
 
 def test_the_first_panel_wakes_the_rest_of_its_dashboard(newest, fleet, precis_for):

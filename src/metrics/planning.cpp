@@ -222,13 +222,14 @@ std::shared_ptr<const Planned> Planning::planned(Tenant& tenant, TrackedQuery& q
   };
   const bool holds = found && found->query.accuracy == accuracy && spans_range &&
                      !widens_in_vain(tenant, found->query, found->plan, failed) &&
-                     is_near(seconds(found->query.every.value_or(0)), seconds(planned_every(query).value_or(0))) &&
                      std::ranges::all_of(found->reads, is_as_assumed);
   if (!holds) {
     found = plan_alone(tenant, query, times, accuracy, found.get());
     query.with_state([&](State& state) { state.planned_for(accuracy) = found; });
   }
-  if ((!holds || !found->is_joint || Clock::now() > tenant.planning.planned_at.load() + kPlanLife) &&
+  // Another period makes the plan dearer and no less right, so the new state is built in the background.
+  const bool keeps_period = is_near(seconds(found->query.every.value_or(0)), seconds(planned_every(query).value_or(0)));
+  if ((!holds || !keeps_period || !found->is_joint || Clock::now() > tenant.planning.planned_at.load() + kPlanLife) &&
       is_recurring(query)) {
     ask_for_replan(tenant);
   }

@@ -216,7 +216,8 @@ class MetricWays {
     const double computing = steps < 1 ? steps * compute(1) : compute(steps);
     const double sending =
         costs_.request + (keeps ? printing() * (kCopiedShare + (steps / demand_.steps())) : printing());
-    candidate.own.cpu += sending / seconds(site_.every());
+    // A periodic query is also run once ahead of each request.
+    candidate.own.cpu += (sending + (site_.query.every ? costs_.request : 0)) / seconds(site_.every());
     candidate.latency += compute(std::max(steps, 1.0)) + sending;
 
     // Steps that are kept serve every schedule. Any other result serves those who ask at the same time.
@@ -292,10 +293,6 @@ class MetricWays {
     const Millis built = when == When::Query ? reach() : (when == When::Kept ? std::min(site_.every(), reach()) : 0);
     candidate.latency += pane_work_and_bytes(method).first * real(built);
     const Paning paning{method.forms->front(), method.pane, method.levels};
-    // A periodic window is merged ahead of its request, which then goes through the series once more.
-    if (keeps_panes && site_.query.every && demand_.step == 0) {
-      candidate.own.cpu += (costs_.request + (2 * own_.series * costs_.series)) / seconds(site_.every());
-    }
     add_evaluation(std::move(candidate), chain.build, [&](double steps) {
       return picking + compute_cost(demand_, own_, steps, paning, rows_of(method, own_), costs_);
     });
