@@ -18,7 +18,7 @@ def main() -> None:
     options = parser.parse_args()
     if not (PROMETHEUS["3"].exists() and VICTORIA_METRICS.exists()):
         sys.exit("The benchmarks need Prometheus 3 and VictoriaMetrics, which come from Debian by apt.")
-    print("Refreshes run in real time: a whole run takes about 35 minutes.", file=sys.stderr)
+    print("Refreshes run in real time: a whole run takes about an hour.", file=sys.stderr)
     report.heading()
     for name in STANDALONE:
         if options.only in (None, name):
