@@ -74,7 +74,8 @@ foreach(folder tables sql)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP plain)
 endforeach()
 set_source_files_properties(src/tables/aggregates.cpp src/tables/engine.cpp src/tables/scans.cpp src/sql/analysis.cpp
-                            src/sql/executor.cpp PROPERTIES UNITY_GROUP duckdb)
+                            src/sql/bound_plan.cpp src/sql/executor.cpp src/sql/pipeline.cpp
+                            PROPERTIES UNITY_GROUP duckdb)
 precis_folder(server precis_metrics precis_sql)
 
 file(GLOB commands CONFIGURE_DEPENDS src/cli/*_command.cpp)

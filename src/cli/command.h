@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/size.h"
+#include "base/time.h"
 
 namespace precis::cli {
 
@@ -36,6 +38,17 @@ CLI::Option* add_parsed(CLI::App& command, const std::string& flag, Target& targ
     if (!target) throw CLI::ValidationError(flag, "'" + text + "' is not " + expected);
   };
   return command.add_option_function<std::string>(flag, set, help);
+}
+
+inline CLI::Option* add_duration(CLI::App& command, const std::string& flag, std::optional<Millis>& target,
+                                 const std::string& help) {
+  return add_parsed(command, flag, target, parse_duration, "a duration such as 0s, 500ms or 1h30m", help)
+      ->type_name("DURATION");
+}
+
+inline CLI::Option* add_size(CLI::App& command, const std::string& flag, std::optional<std::uint64_t>& target,
+                             const std::string& help) {
+  return add_parsed(command, flag, target, parse_size, "a size such as 512MiB or 4GiB", help)->type_name("SIZE");
 }
 
 }  // namespace precis::cli

@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include "base/size.h"
 #include "cli/command.h"
 #include "planner/report.h"
 #include "server/front_ends.h"
@@ -35,7 +34,6 @@ std::string report(const PlanFlags& flags) {
 }
 
 void add_plan_flags(CLI::App& plan, PlanFlags& flags) {
-  const std::string duration = "a duration such as 0s, 500ms or 1h30m";
   plan.add_option("WORKLOAD", flags.workload_file, "The queries and their sources, in YAML or JSON")
       ->required()
       ->type_name("FILE");
@@ -44,26 +42,17 @@ void add_plan_flags(CLI::App& plan, PlanFlags& flags) {
       ->capture_default_str();
   plan.add_flag("--why", flags.why, "In the text, say why each other candidate lost; the JSON always does");
   plan.add_flag("--exhaustive", flags.exhaustive, "Try every plan, as a check on the search");
-  add_parsed(plan, "--max-staleness", flags.max_staleness, parse_duration, duration, "As for serve")
-      ->type_name("DURATION")
-      ->default_str("1s");
-  add_parsed(plan, "--memory-limit", flags.memory_limit, parse_size, "a size such as 512MiB or 4GiB",
-             "In place of the workload's; with neither, there is no limit")
-      ->type_name("SIZE");
-  add_parsed(plan, "--time-limit", flags.time_limit, parse_duration, duration,
-             "When to settle for the best plan so far")
-      ->type_name("DURATION")
-      ->default_str("10s");
+  add_duration(plan, "--max-staleness", flags.max_staleness, "As for serve")->default_str("1s");
+  add_size(plan, "--memory-limit", flags.memory_limit, "In place of the workload's; with neither, there is no limit");
+  add_duration(plan, "--time-limit", flags.time_limit, "When to settle for the best plan so far")->default_str("10s");
 }
 
 const Command kPlan("plan", "Print the cheapest plan for a workload", [](CLI::App& command) -> Action {
   const auto flags = std::make_shared<PlanFlags>();
   add_plan_flags(command, *flags);
   return [flags] {
-    // A fault in the file is a failure, and not wrong usage.
-    return attempt([&] { fmt::print("{}", report(*flags)); }).transform_error([&](const Error& error) {
-      return Error{ErrorCode::Unavailable, fmt::format("{}: {}", flags->workload_file, error.message)};
-    });
+    return attempt(
+        [&] { fmt::print("{}", server::from_workload(flags->workload_file, [&] { return report(*flags); })); });
   };
 });
 

@@ -1,4 +1,3 @@
-#include "base/size.h"
 #include "cli/command.h"
 #include "server/serve.h"
 
@@ -8,7 +7,6 @@ namespace {
 using server::ServeOptions;
 
 void add_serve_flags(CLI::App& serve, ServeOptions& options) {
-  const std::string duration = "a duration such as 0s, 500ms or 1h30m";
   serve.add_option("--upstream", options.upstream.url, "The Prometheus server, such as http://localhost:9090")
       ->type_name("URL");
   serve.add_option("--data-dir", options.data_folder, "The folder of the tables to answer SQL from")->type_name("DIR");
@@ -17,17 +15,13 @@ void add_serve_flags(CLI::App& serve, ServeOptions& options) {
       ->capture_default_str();
   serve.add_option("--workload", options.workload_file, "Queries to plan for, with their periods and pins")
       ->type_name("FILE");
-  add_parsed(serve, "--max-staleness", options.max_staleness, parse_duration, duration,
-             "How long before its request an answer may have been true")
-      ->type_name("DURATION")
+  add_duration(serve, "--max-staleness", options.max_staleness,
+               "How long before its request an answer may have been true")
       ->default_str("1s");
-  add_parsed(serve, "--allowed-lateness", options.allowed_lateness, parse_duration, duration,
-             "Promise that no sample arrives further behind the newest one; by default, whatever the upstream accepts")
-      ->type_name("DURATION");
-  add_parsed(serve, "--memory-limit", options.memory_limit, parse_size, "a size such as 512MiB or 4GiB",
-             "The most state to keep")
-      ->type_name("SIZE")
-      ->default_str("1GiB");
+  add_duration(
+      serve, "--allowed-lateness", options.allowed_lateness,
+      "Promise that no sample arrives further behind the newest one; by default, whatever the upstream accepts");
+  add_size(serve, "--memory-limit", options.memory_limit, "The most state to keep")->default_str("1GiB");
   serve
       .add_option("--upstream-concurrency", options.upstream.concurrency, "The most requests in flight to the upstream")
       ->type_name("N")
@@ -41,9 +35,7 @@ void add_serve_flags(CLI::App& serve, ServeOptions& options) {
       .add_option("--token-file", options.token_file,
                   "Holds a bearer token, with which clients that are not local may run SQL and append rows")
       ->type_name("FILE");
-  add_parsed(serve, "--sql-timeout", options.sql_timeout, parse_duration, duration,
-             "How long a request's SQL queries may take")
-      ->type_name("DURATION")
+  add_duration(serve, "--sql-timeout", options.sql_timeout, "How long a request's SQL queries may take")
       ->default_str("2m");
 }
 

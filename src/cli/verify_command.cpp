@@ -44,18 +44,17 @@ void add_verify_flags(CLI::App& verify, VerifyOptions& options) {
   verify.add_option("--upstream-ca-file", options.upstream.ca_file, "As for serve")->type_name("FILE");
 }
 
-const Command kVerify(
-    "verify", "Compare precis with the upstream: agreement and speed-up for each query", [](CLI::App& flags) -> Action {
-      const auto options = std::make_shared<VerifyOptions>();
-      const auto path = std::make_shared<std::string>();
-      add_verify_flags(flags, *options);
-      flags.add_option("WORKLOAD", *path, "The queries, as YAML or JSON")->required();
-      return [options, path]() -> Result<void> {
-        Result<planner::Workload> workload = attempt([&] { return server::read_workload_file(*path); });
-        if (!workload) return std::unexpected(Error{ErrorCode::Unavailable, *path + ": " + workload.error().message});
-        return attempt([&] { server::verify(*std::move(workload), *options); });
-      };
-    });
+const Command kVerify("verify", "Compare precis with the upstream: agreement and speed-up for each query",
+                      [](CLI::App& flags) -> Action {
+                        const auto options = std::make_shared<VerifyOptions>();
+                        const auto path = std::make_shared<std::string>();
+                        add_verify_flags(flags, *options);
+                        flags.add_option("WORKLOAD", *path, "The queries, as YAML or JSON")->required();
+                        return [options, path] {
+                          const auto read = [&] { return server::read_workload_file(*path); };
+                          return attempt([&] { server::verify(server::from_workload(*path, read), *options); });
+                        };
+                      });
 
 }  // namespace
 }  // namespace precis::cli

@@ -15,8 +15,6 @@ Value sum_over(const Problem::Query& query, const Picks& picks, Measure measure)
   return sum;
 }
 
-bool allows_raw(const Problem::Query& query) { return query.raw && query.raw->latency <= query.latency_limit; }
-
 }  // namespace
 
 Account::Account(const Problem& problem, const std::vector<Picks>& picks) : Account(problem) {
@@ -108,8 +106,8 @@ void improve(const Problem& problem, std::vector<Picks>& picks) {
     for (auto [query, chosen] : std::views::zip(problem.queries, picks)) {
       double best_cost = account.remove(query, chosen).cost;
       const double memory_left = problem.memory_limit - account.total().memory;
-      for (const auto& other :
-           {account.cheapest_served(query, memory_left), allows_raw(query) ? std::optional(Picks()) : std::nullopt}) {
+      for (const auto& other : {account.cheapest_served(query, memory_left),
+                                query.raw_is_in_time() ? std::optional(Picks()) : std::nullopt}) {
         if (!other) continue;
         const Load load = account.add(query, *other);
         account.remove(query, *other);

@@ -12,8 +12,6 @@ using summary::SketchFamily;
 // A quantile of sorted runs is found by bisecting them all, again and again.
 constexpr double kSearchesInRun = 6;
 
-double real(Millis span) { return static_cast<double>(span); }
-
 bool sorts(const Demand& demand) { return summary::exact_family(demand.measure().intent) == Family::SortedValues; }
 
 double samples_under(const Demand& demand, Volume volume, double steps) {

@@ -10,6 +10,8 @@
 // What work on metrics costs. The planner uses it to choose what to keep, and each request to choose its route.
 namespace precis::planner {
 
+inline double real(std::int64_t whole) { return static_cast<double>(whole); }
+
 // Nanoseconds of CPU.
 struct Work {
   double own = 0;

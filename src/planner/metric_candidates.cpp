@@ -22,8 +22,6 @@ constexpr double kKeptPointBytes = 55;
 // A point that has been printed before is only copied.
 constexpr double kCopiedShare = 0.05;
 
-double real(Millis span) { return static_cast<double>(span); }
-
 class MetricWays {
  public:
   explicit MetricWays(const Site& site)

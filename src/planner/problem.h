@@ -50,6 +50,7 @@ struct Problem {
     std::optional<Option> raw{};
     double latency_limit = kUnlimited;  // For the sum over its chosen options.
 
+    bool raw_is_in_time() const { return raw && raw->latency <= latency_limit; }
     auto operator<=>(const Query&) const = default;
   };
 

@@ -121,8 +121,7 @@ Plan shed_memory(const Problem& problem, const Solution& unlimited) {
     for (const std::size_t index : members) {
       const Problem::Query& query = problem.queries[index];
       account.remove(query, picks[index]);
-      const bool may_leave = query.raw && query.raw->latency <= query.latency_limit;
-      account.add(query, picks[index] = to_raw && may_leave ? Picks() : unlimited.picks[index]);
+      account.add(query, picks[index] = to_raw && query.raw_is_in_time() ? Picks() : unlimited.picks[index]);
     }
     return (account.total().cost - before.cost) / std::max(before.memory - account.total().memory, 1.0);
   };

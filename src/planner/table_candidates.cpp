@@ -18,8 +18,6 @@ using When = Materialization;
 constexpr double kKeyBytes = 16;
 constexpr double kStoredValueBytes = 3;
 
-double real(Millis span) { return static_cast<double>(span); }
-
 // How many of the groups get at least one of the rows.
 double occupied(double groups, double rows) { return std::max(groups * -std::expm1(-rows / groups), 1.0); }
 

@@ -13,14 +13,6 @@
 namespace precis::server {
 namespace {
 
-// Names the workload's file in any failure.
-template <class Work>
-auto from_workload(const ServeOptions& options, Work work) try {
-  return work();
-} catch (const Failure& failure) {
-  fail(ErrorCode::Unavailable, fmt::format("{}: {}", options.workload_file, failure.what()));
-}
-
 std::uint64_t memory_limit_of(const ServeOptions& options, const planner::Workload& workload) {
   return options.memory_limit.value_or(workload.memory_limit.value_or(metrics::Settings().memory_limit));
 }
@@ -62,13 +54,13 @@ Result<void> serve(const ServeOptions& options) {
     }
     std::optional<http::Client> upstream;
     if (!options.upstream.url.empty()) upstream.emplace(options.upstream);
-    const planner::Workload workload = from_workload(options, [&] {
+    const planner::Workload workload = from_workload(options.workload_file, [&] {
       return options.workload_file.empty() ? planner::Workload() : read_workload_file(options.workload_file);
     });
     std::unique_ptr<metrics::Service> service;
     std::optional<Proxy> proxy;
     if (upstream) {
-      service = from_workload(options, [&] { return start_service(*upstream, options, workload); });
+      service = from_workload(options.workload_file, [&] { return start_service(*upstream, options, workload); });
       proxy.emplace(*upstream, *service);
     }
     std::optional<TableService> tables;

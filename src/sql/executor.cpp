@@ -98,8 +98,6 @@ void rewrite(OptimizerExtensionInput& input, unique_ptr<LogicalOperator>& plan) 
     unique_ptr<LogicalOperator> replacement;
   };
   std::vector<Swap> swaps;
-  // A swap turns the current time into constants.
-  const bool is_timeless = can_run_again(*plan);
   const Result<void> read = attempt([&] {
     read_plan(input.context, *plan, *state.reader, [&](LogicalOperator& replaced, const std::string& sql) {
       const auto statement = parse_one(input.context, sql);
@@ -114,6 +112,8 @@ void rewrite(OptimizerExtensionInput& input, unique_ptr<LogicalOperator>& plan) 
     state.failure = read.error();
     throw InvalidInputException(read.error().message);
   }
+  // A swap turns the current time into constants.
+  const bool swaps_timeless = !swaps.empty() && can_run_again(*plan);
   // Only now, since the walk holds bindings and operators of the plan as it was.
   for (Swap& swap : swaps) {
     ColumnBindingReplacer replacer;
@@ -124,7 +124,7 @@ void rewrite(OptimizerExtensionInput& input, unique_ptr<LogicalOperator>& plan) 
     *slot_of(plan, *swap.replaced) = std::move(swap.replacement);
     replacer.VisitOperator(*plan);
   }
-  state.can_run_again = !swaps.empty() && is_timeless && can_run_again(*plan);
+  state.can_run_again = swaps_timeless && can_run_again(*plan);
 }
 
 // DuckDB would go on to try the name as a file's.
