@@ -57,7 +57,7 @@ function(precis_folder name)
   target_link_libraries(precis_${name} PUBLIC ${ARGN})
 endfunction()
 
-precis_folder(base absl::function_ref absl::strings fmt::fmt)
+precis_folder(base absl::function_ref absl::strings Boost::headers Crc32c::crc32c fmt::fmt)
 precis_folder(http precis_base Boost::url OpenSSL::SSL spdlog::spdlog ${ISAL_LIBRARY})
 precis_folder(summary precis_base Boost::headers Crc32c::crc32c hwy::hwy_contrib)
 precis_folder(planner precis_summary Boost::json highs::highs yaml-cpp::yaml-cpp)
@@ -76,7 +76,8 @@ endforeach()
 set_source_files_properties(src/tables/aggregates.cpp src/tables/engine.cpp src/tables/scans.cpp src/sql/analysis.cpp
                             src/sql/bound_plan.cpp src/sql/executor.cpp src/sql/pipeline.cpp
                             PROPERTIES UNITY_GROUP duckdb)
-precis_folder(server precis_metrics precis_sql)
+precis_folder(standalone precis_metrics)
+precis_folder(server precis_standalone precis_sql)
 
 file(GLOB commands CONFIGURE_DEPENDS src/cli/*_command.cpp)
 add_executable(precis src/cli/main.cpp src/cli/terminal.cpp ${commands})

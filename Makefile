@@ -34,7 +34,7 @@ conformance: build peers
 	$(PYTEST) --in-full -rP -k "corpus or random_expressions or scripts"
 
 # Each fuzzer in turn, for FUZZ_SECONDS. A finding is left in build/fuzz.
-FUZZERS ?= promql metricsql chunk
+FUZZERS ?= promql metricsql chunk write state
 FUZZ_SECONDS ?= 600
 fuzz: build/fuzz/build.ninja
 	.env/bin/ninja -C build/fuzz $(FUZZERS:%=fuzz-%)
@@ -65,7 +65,7 @@ format: $(ENV)
 	.env/bin/ruff format
 
 peers:
-	scripts/peers.sh prometheus-2.53 prometheus-3 victoria-metrics
+	scripts/peers.sh prometheus-2.53 prometheus-3 victoria-metrics node-exporter
 
 clean:
 	rm -rf build

@@ -1,4 +1,4 @@
-"""Encodes samples as remote write 1.0, fast enough to load a day of 20,000 series."""
+"""Encodes samples as remote write, fast enough to load a day of 20,000 series."""
 
 import struct
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,9 +7,10 @@ import cramjam
 import numpy as np
 from numpy.typing import ArrayLike
 
-from harness.client import Client
+from harness.client import Client, Headers, Reply
 
 Labels = Mapping[str, str]
+Series = tuple[Labels, Iterable[tuple[float, float]]]
 STALE: float = struct.unpack("<d", struct.pack("<Q", 0x7FF0000000000002))[0]
 
 # One Sample field. Timestamps are padded to six varint bytes, which protobuf allows, so that every record has one size.
@@ -34,14 +35,16 @@ def encode_labels(labels: Labels) -> bytes:
     )
 
 
-def encode_rows(labels: Sequence[bytes], times_ms: ArrayLike, values: ArrayLike) -> bytes:
+def encode_rows(labels: Sequence[bytes], times_ms: ArrayLike, values: ArrayLike, version: int = 1) -> bytes:
     """One series for each entry of `labels`, with its row of `times_ms` and of `values`."""
     records = np.empty(np.shape(values), _SAMPLE)
     records["head"], records["value"], records["tag"] = b"\x12\x10\x09", values, 0x10
     times = np.asarray(times_ms, np.int64)
     for place in range(6):
         records["time"][..., place] = times >> 7 * place & 0x7F | (0x80 if place < 5 else 0)
-    return b"".join(field(1, name + row.tobytes()) for name, row in zip(labels, records, strict=True))
+    return b"".join(
+        field(1 if version == 1 else 5, name + row.tobytes()) for name, row in zip(labels, records, strict=True)
+    )
 
 
 def encode_series(labels: Labels, samples: Iterable[tuple[float, float]]) -> bytes:
@@ -57,12 +60,36 @@ def encode_native_histogram(labels: Labels, seconds: float, small: int = 2, larg
     return field(1, encode_labels(labels) + field(4, histogram + b"\x78" + varint(round(seconds * 1000))))
 
 
-def send(client: Client, request: bytes) -> None:
-    headers = {
-        "Content-Type": "application/x-protobuf",
+def encode(series: Iterable[Series], version: int) -> bytes:
+    if version == 1:
+        return b"".join(encode_series(*one) for one in series)
+    symbols = {"": 0}
+    rows = []
+    for labels, samples in series:
+        references = (symbols.setdefault(text, len(symbols)) for label in sorted(labels.items()) for text in label)
+        times, values = zip(*samples, strict=True)
+        packed = field(1, b"".join(map(varint, references)))
+        rows.append(encode_rows([packed], [[round(time * 1000) for time in times]], [values], version))
+    return b"".join([*(field(4, symbol.encode()) for symbol in symbols), *rows])
+
+
+def compress(request: bytes) -> bytes:
+    return bytes(cramjam.snappy.compress_raw(request))
+
+
+def headers_for(version: int) -> dict[str, str]:
+    return {
+        "Content-Type": "application/x-protobuf" + ("" if version == 1 else ";proto=io.prometheus.write.v2.Request"),
         "Content-Encoding": "snappy",
-        "X-Prometheus-Remote-Write-Version": "0.1.0",
+        "X-Prometheus-Remote-Write-Version": "0.1.0" if version == 1 else "2.0.0",
     }
-    reply = client.request("POST", "/api/v1/write", bytes(cramjam.snappy.compress_raw(request)), headers)
+
+
+def post(client: Client, path: str, request: bytes, version: int = 1, headers: Headers | None = None) -> Reply:
+    return client.request("POST", path, compress(request), {**headers_for(version), **(headers or {})})
+
+
+def send(client: Client, request: bytes) -> None:
+    reply = post(client, "/api/v1/write", request)
     if reply.status != 204:
         raise RuntimeError(f"remote write was refused with {reply.status}: {reply.body!r}")

@@ -11,16 +11,17 @@ import subprocess
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from harness import remote_write
-from harness.client import Client
+from harness.client import Client, Headers, Reply
 
 ROOT = Path(__file__).resolve().parent.parent
 PRECIS = Path(os.environ.get("PRECIS", ROOT / "build/release/precis"))
 VICTORIA_METRICS = ROOT / ".tools/peers/victoria-metrics"
+NODE_EXPORTER = ROOT / ".tools/peers/node-exporter"
 PROMETHEUS = {
     "2.34": ROOT / ".env/bin/prometheus",
     "2.53": ROOT / ".tools/peers/prometheus-2.53",
@@ -130,7 +131,7 @@ class Prometheus(Server):
             *self.flags,
         ]
 
-    def write(self, *series: tuple[remote_write.Labels, Iterable[tuple[float, float]]]) -> None:
+    def write(self, *series: remote_write.Series) -> None:
         """Writes (labels, samples) in half-hour slices, since Prometheus refuses what lies an hour behind."""
         slices: dict[float, dict[int, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
         for index, (_, samples) in enumerate(series):
@@ -161,7 +162,7 @@ class VictoriaMetrics(Server):
         super().__init__()
         self.flags = flags
 
-    def write(self, *series: tuple[remote_write.Labels, Iterable[tuple[float, float]]]) -> None:
+    def write(self, *series: remote_write.Series) -> None:
         remote_write.send(self, b"".join(remote_write.encode_series(*one) for one in series))
 
     def cache_resets(self) -> float:
@@ -191,15 +192,34 @@ class VictoriaMetrics(Server):
         ]
 
 
+class NodeExporter(Server):
+    ready_path = "/"
+
+    def command(self) -> Sequence[str | Path]:
+        collectors = [f"--collector.{name}" for name in ("disable-defaults", "cpu", "loadavg", "meminfo", "stat")]
+        return [NODE_EXPORTER, f"--web.listen-address={self.address}", *collectors]
+
+
 class Precis(Server):
     ready_path = "/precis/ready"
 
-    def __init__(self, upstream: str, *flags: str, workload: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, upstream: str | None, *flags: str, workload: Mapping[str, Any] | None = None) -> None:
         super().__init__()
-        self.flags = ["--upstream", upstream, *flags]
+        self.flags = [*(["--upstream", upstream] if upstream else ["--data-dir", "data"]), *flags]
         if workload is not None:
-            (self.folder / "workload.json").write_text(json.dumps(workload))
+            self.declare(workload)
             self.flags += ["--workload", "workload.json"]
+
+    def declare(self, workload: Mapping[str, Any]) -> None:
+        (self.folder / "workload.json").write_text(json.dumps(workload))
+
+    def restart(self, how: signal.Signals = signal.SIGTERM) -> None:
+        if (status := self.stop(how)) not in (0, -signal.SIGKILL):
+            raise RuntimeError(f"precis exited with {status}:\n{self.log}")
+        self.start()
+
+    def push(self, *series: remote_write.Series, version: int = 1, headers: Headers | None = None) -> Reply:
+        return remote_write.post(self, "/precis/write", remote_write.encode(series, version), version, headers)
 
     def command(self) -> Sequence[str | Path]:
         return [PRECIS, "serve", "--listen", self.address, *self.flags]

@@ -5,7 +5,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-declare -A packages=([prometheus-2.53]=prometheus/trixie [prometheus-3]=prometheus/sid [victoria-metrics]=victoria-metrics/sid)
+declare -A packages=([prometheus-2.53]=prometheus/trixie [prometheus-3]=prometheus/sid [victoria-metrics]=victoria-metrics/sid
+  [node-exporter]=prometheus-node-exporter/sid)
 peers=$PWD/.tools/peers
 wanted=()
 for name in "$@"; do [[ -x $peers/$name ]] || wanted+=("$name"); done

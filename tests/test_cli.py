@@ -59,7 +59,7 @@ def test_an_address_in_use_exits_with_1(newest_loaded):
         ("queries:\n- name: a\n  promql: sum(", "line 2: query 'a': parse error at 1:5"),
         ("queries:\n- promql: up\n  range: 1h", "both 'range' and 'step'"),
         ("queries:\n- promql: up\n  accuracy: {max_error: 5}", "line 3: 'max_error' must be above 0 and below 1"),
-        ("queries:\n- promql: up\nsources:\n  up: {pushed: true}", "from the upstream"),
+        ("queries:\n- promql: up\ndeployment: {raw_data_retained: false}", "the upstream retains the raw samples"),
         ("queries:\n- promql: rate(m[5m])\n  pin: {family: Sum}", "can have Counter panes"),
         ("queries:\n- promql: rate(m[5m])\n  pin: {pane: 1h}", "of up to 5m"),
         ("queries:\n- promql: rate(m[5m])\n  pin: {materialization: soon}", "one of ingestion, query, kept"),

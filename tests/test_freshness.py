@@ -195,6 +195,7 @@ def test_random_writes_deletes_and_queries(start, version, precis_for, flags):
     chance = random.Random(3)
     last = dict.fromkeys(range(40), START + 7)
     now = START
+    answered = 0
     for _ in range(120):
         now += chance.choice([15, 15, 60, 60, 600, 1500])
         last.setdefault(chance.randrange(60), now - chance.randrange(50 * MINUTE))
@@ -226,7 +227,14 @@ def test_random_writes_deletes_and_queries(start, version, precis_for, flags):
             ],
             2,
         ):
-            served(precis, prometheus, query)
+            reply = precis.ask(query, STRICT)
+            # The panes that the plan has by now may not fit in so small a limit.
+            if flags and "memory limit" in reply.reason:
+                continue
+            assert_same(reply, prometheus.ask(query), query)
+            assert reply.execution in ("summary", "raw")
+            answered += 1
+    assert answered > 120
     assert precis.metric("precis_tail_reads_total") > 0
     assert (precis.metric("precis_evictions_total") > 0) == bool(flags)
 

@@ -18,6 +18,8 @@ constexpr double kSliceNanoseconds = 25'000;
 // Waking another core costs a few slices, so a shorter job stays with its caller.
 constexpr std::size_t kLeastSlices = 4;
 
+thread_local int confinements = 0;
+
 struct Job {
   std::size_t count;
   std::size_t slice;
@@ -84,9 +86,13 @@ class Helpers {
 
 }  // namespace
 
+OnThisThread::OnThisThread() { ++confinements; }
+OnThisThread::~OnThisThread() { --confinements; }
+
 void parallel_for(std::size_t count, double nanoseconds_each, absl::FunctionRef<void(std::size_t)> work) {
   const auto slice = static_cast<std::size_t>(kSliceNanoseconds / std::max(nanoseconds_each, 1.0)) + 1;
-  if (count < 2 || static_cast<double>(count) * nanoseconds_each < kLeastSlices * kSliceNanoseconds) {
+  if (count < 2 || confinements != 0 ||
+      static_cast<double>(count) * nanoseconds_each < kLeastSlices * kSliceNanoseconds) {
     for (std::size_t index = 0; index < count; ++index) work(index);
     return;
   }

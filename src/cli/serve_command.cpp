@@ -21,6 +21,8 @@ void add_serve_flags(CLI::App& serve, ServeOptions& options) {
   add_duration(
       serve, "--allowed-lateness", options.allowed_lateness,
       "Promise that no sample arrives further behind the newest one; by default, whatever the upstream accepts");
+  serve.add_flag("--drop-unplanned", options.drop_unplanned,
+                 "With no upstream, drop stored history that the workload has no use for");
   add_size(serve, "--memory-limit", options.memory_limit, "The most state to keep")->default_str("1GiB");
   serve
       .add_option("--upstream-concurrency", options.upstream.concurrency, "The most requests in flight to the upstream")

@@ -105,4 +105,11 @@ std::size_t CompiledQuery::bytes() const {
   return total;
 }
 
+promql::Matchers parse_selector(const std::string& text, const promql::Dialect& dialect) {
+  const Expr expr = value_or_fail(promql::parse(text, dialect));
+  const auto* selector = expr.as<promql::Selector>();
+  if (selector == nullptr || selector->range != 0) fail(ErrorCode::InvalidArgument, text + " is not a series selector");
+  return selector->matchers;
+}
+
 }  // namespace precis::metrics

@@ -38,4 +38,7 @@ struct CompiledQuery {
   std::size_t bytes() const;
 };
 
+// Fails on any other expression than an instant selector.
+promql::Matchers parse_selector(const std::string& text, const promql::Dialect& dialect);
+
 }  // namespace precis::metrics

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <tuple>
 #include <vector>
 
 #include "base/interval.h"
@@ -31,6 +32,9 @@ class Coverage {
   // Puts everything from this time on in doubt. Returns the spans whose derived state a new read could not check,
   // because the samples behind it are gone.
   IntervalSet uncover(Time from);
+
+  // Without the reads, for none of them is fresh after a restart.
+  auto fields(this auto& self) { return std::tie(self.held_, self.sealed_, self.ever_released_, self.followed_); }
 
  private:
   struct Read {

@@ -64,11 +64,6 @@ Declarations::Declarations(planner::Workload declared) : workload_(std::move(dec
     planner::WorkloadQuery& query = workload_.queries[index];
     if (query.language == planner::Language::Sql) continue;
     const planner::Query& lowered = queries_.emplace_back(&query, lower_declared(query, workload_.facts)).second;
-    const auto is_pushed = [&](const planner::Demand& demand) { return workload_.facts.source(demand.source).pushed; };
-    if (!workload_.deployment.raw_data_retained || std::ranges::any_of(lowered.demands, is_pushed)) {
-      query.refuse(
-          "precis reads every metric from the upstream, so 'raw_data_retained' must be true and 'pushed' false");
-    }
     query.accuracy = lowered.accuracy;
     for (std::string& meaning : meanings_of(query.text)) by_expression_.emplace(std::move(meaning), index);
   }

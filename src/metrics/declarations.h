@@ -21,7 +21,6 @@ planner::Query lower_declared(const planner::WorkloadQuery& declared, const plan
 // The workload file's queries for the upstream, found by meaning and not by spelling.
 class Declarations {
  public:
-  // Also fails on a workload whose data does not come from the upstream.
   explicit Declarations(planner::Workload declared);
   Declarations(const Declarations&) = delete;
   Declarations& operator=(const Declarations&) = delete;

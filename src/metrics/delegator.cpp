@@ -52,8 +52,8 @@ Answer Delegator::answer(const std::shared_ptr<Tenant>& tenant, QueryRequest req
       fmt::format("delegated {} {} {} {} {} {} {}", sighting->profile_epoch, request.times.step,
                   request.times.grid().phase(), sees_range ? (request.times.grid().count + 4) / 8 : 0, request.lookback,
                   http::encode_form(request.passed), request.query);
-  const auto query =
-      std::static_pointer_cast<DelegatedQuery>(tenant->derived(key, {}, [&]() -> std::shared_ptr<Derived> {
+  const auto query = std::static_pointer_cast<DelegatedQuery>(
+      tenant->derived.find_or_make(key, 0, {}, [&]() -> std::shared_ptr<Derived> {
         return std::make_shared<DelegatedQuery>(request, lead, profile, settings_.memory_limit / 4, meters_);
       }));
   const auto lock = cancellation.lock(query->mutex);

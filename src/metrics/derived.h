@@ -17,6 +17,12 @@ struct SeriesChange {
   Interval times;
 };
 
+inline Interval hull_of(std::span<const SeriesChange> changes) {
+  Interval all;
+  for (const SeriesChange& change : changes) all = all.hull(change.times);
+  return all;
+}
+
 // Samples of a feed that are no longer what they were, or that it no longer vouches for.
 struct Change {
   FeedId feed;
@@ -35,6 +41,7 @@ class Derived {
 
   Share memory;
   std::atomic<Instant> used_at = Clock::now();
+  std::atomic<bool> is_only_copy = false;  // It cannot be built again, so it never lapses.
 };
 
 }  // namespace precis::metrics

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "metrics/feed.h"
 #include "metrics/kept_steps.h"
 #include "metrics/last_result.h"
 #include "metrics/panes.h"
@@ -13,6 +14,7 @@
 #include "promql/aggregate.h"
 #include "promql/estimate.h"
 #include "promql/number_format.h"
+#include "promql/own_verdict.h"
 
 namespace precis::metrics {
 namespace {
@@ -27,12 +29,11 @@ using promql::Order;
 constexpr int kLoadsAllowed = 32;
 
 // Grafana shows warnings, and no headers.
-std::string approximation_warning(const Route& route) {
-  if (!route.guarantee) return "";
-  const bool ranks = std::ranges::any_of(route.planned->sketches, [](const auto& entry) {
-    return entry.second.family == summary::SketchFamily::CountMinHeap;
-  });
-  return "precis: this answer is approximate: " + describe(*route.guarantee) +
+std::string approximation_warning(const Planned& planned) {
+  if (!planned.plan.guarantee) return "";
+  const bool ranks = std::ranges::any_of(
+      planned.sketches, [](const auto& entry) { return entry.second.family == summary::SketchFamily::CountMinHeap; });
+  return "precis: this answer is approximate: " + describe(*planned.plan.guarantee) +
          (ranks ? "; no series that is left out exceeds a returned one by more than that error" : "");
 }
 
@@ -42,38 +43,38 @@ class Run final : public promql::Source {
   Run(const Evaluation& job, Order order)
       : job_(job),
         order_(order),
-        planned_(*job.route.planned),
+        planned_(job.planned),
         in_pieces_(job.query.expr.find([this](const Expr& node) { return keeps_steps(node); }) != nullptr),
-        grid_(job.route.times.grid()),
+        grid_(job.times.grid()),
         engine_(*this, {.dialect = &job.query.profile->dialect,
-                        .request = {job.route.times.start, job.route.times.end},
-                        .is_range = job.route.times.is_range(),
+                        .request = {job.times.start, job.times.end},
+                        .is_range = job.times.is_range(),
                         .order = order,
                         .in_pieces = in_pieces_,
                         .cancellation = job.cancellation,
                         .sketches = planned_.sketches}) {
     // In one order, so that no two runs can each wait for the other's feed.
-    std::map<FeedId, const Feed*> feeds;
-    for (const Binding& binding : job.route.bindings) feeds[binding.feed->id()] = binding.feed.get();
+    std::map<FeedId, const SeriesStore*> feeds;
+    for (const Operand& operand : job.operands) feeds[operand.store->id()] = operand.store.get();
     for (const auto& [id, feed] : feeds) locks_.push_back(feed->lock());
   }
 
   Answer answer(http::Encoding encoding) {
     http::BodyWriter body(encoding);
-    const std::vector<promql::Note> notes = job_.route.times.is_range() ? write_range(body) : write_instant(body);
-    close_reply(body, notes, job_.query.expr, job_.query.text, approximation_warning(job_.route));
-    if (job_.route.times.is_range()) {
+    const std::vector<promql::Note> notes = job_.times.is_range() ? write_range(body) : write_instant(body);
+    close_reply(body, notes, job_.query.expr, job_.query.text, approximation_warning(planned_));
+    if (job_.times.is_range()) {
       const std::int64_t built = job_.query.selectors.empty() ? grid_.numbers().size() : built_steps_.size();
       pieces_.built += built;
       pieces_.reused += grid_.numbers().size() - built;
     }
-    return {std::move(body).finish(), pieces_, job_.query.profile->cors_headers, job_.route.guarantee};
+    return {std::move(body).finish(), pieces_, job_.query.profile->cors_headers, planned_.plan.guarantee};
   }
 
   void prepare(http::Encoding encoding) {
-    expects_these_times_ = !job_.route.times.is_range() && !job_.route.plan.uses(Materialization::Ingestion);
+    expects_these_times_ = !job_.times.is_range() && !planned_.plan.uses(Materialization::Ingestion);
     const Expr& root = job_.query.expr;
-    only_builds_ = !job_.route.times.is_range();
+    only_builds_ = !job_.times.is_range();
     if (keeps_root()) {
       with_kept_root([&](KeptSteps& kept) { kept.prepare(grid_, encoding); });
     } else if (root.type == promql::Type::Vector || root.type == promql::Type::Scalar) {
@@ -83,10 +84,10 @@ class Run final : public promql::Source {
 
   promql::Selection select(const Expr& selector, Interval span) override {
     if (skips_values(selector)) return {};
-    const Binding& binding = binding_of(selector);
-    binding.feed->require(span);
+    const Operand& operand = operand_of(selector);
+    operand.store->require(span);
     note_work();
-    const SeriesTable& table = binding.feed->table();
+    const SeriesTable& table = operand.store->table();
     std::vector<Slot> slots = slots_of(selector, span);
     promql::Selection selection;
     selection.labels.reserve(slots.size());
@@ -94,8 +95,8 @@ class Run final : public promql::Source {
     // One step of an instant selector needs only the newest sample, which is nearly always in the last moments.
     const bool wants_newest = selector.get<promql::Selector>().range == 0 &&
                               span.size() <= planned_.query.demands[job_.query.index_of(selector)].window + 1;
-    const Interval first = wants_newest ? span.intersection({span.to - (2 * binding.volume.interval), span.to}) : span;
-    selection.samples_each = binding.feed->volume().samples_in(static_cast<double>(first.size()));
+    const Interval first = wants_newest ? span.intersection({span.to - (2 * operand.volume.interval), span.to}) : span;
+    selection.samples_each = operand.store->volume().samples_in(static_cast<double>(first.size()));
     selection.read = [&table, span, first, slots = std::move(slots)](std::size_t index, std::vector<Sample>& out) {
       table.prefetch(slots, index, first);
       const std::size_t before = out.size();
@@ -136,7 +137,7 @@ class Run final : public promql::Source {
   }
 
  private:
-  bool is_on_grid(const Expr& expr) const { return job_.route.times.is_range() || job_.query.is_in_subquery(expr); }
+  bool is_on_grid(const Expr& expr) const { return job_.times.is_range() || job_.query.is_in_subquery(expr); }
   // Ahead of an instant, only panes and the steps of subqueries are of use later.
   bool skips_values(const Expr& expr) const { return only_builds_ && !job_.query.is_in_subquery(expr); }
 
@@ -185,7 +186,7 @@ class Run final : public promql::Source {
   }
 
   Panes::Reader reader_of(std::size_t demand) {
-    return {*job_.route.bindings[demand].feed, planned_.choice(demand).levels, job_.route.state_until, pieces_};
+    return {*job_.operands[demand].store, planned_.choice(demand).levels, job_.state_until, pieces_};
   }
 
   // Null if the plan has none for this call, or they would not pay here.
@@ -196,11 +197,11 @@ class Run final : public promql::Source {
     if (!paning || summary::exact_family(call.function->intent) != paning->form.family) return nullptr;
     // Over many steps, sliding through the raw samples is cheaper than two edges and some merges for each.
     const auto steps = static_cast<double>(call.windows.grid.count);
-    const Binding& binding = job_.route.bindings[index];
-    if (steps > 1 && !planned_.query.pin.names_summary() &&
-        planner::compute_cost(demand, binding.volume, steps, *paning, choice.keys ? 1 : binding.volume.series,
-                              job_.route.costs) >
-            planner::compute_cost(demand, binding.volume, steps, job_.route.costs)) {
+    const Operand& operand = job_.operands[index];
+    if (steps > 1 && job_.deployment.raw_data_retained && !planned_.query.pin.names_summary() &&
+        planner::compute_cost(demand, operand.volume, steps, *paning, choice.keys ? 1 : operand.volume.series,
+                              job_.deployment.costs) >
+            planner::compute_cost(demand, operand.volume, steps, job_.deployment.costs)) {
       return nullptr;
     }
     note_work();
@@ -208,7 +209,7 @@ class Run final : public promql::Source {
     auto& panes = static_cast<Panes&>(
         *in_use_.emplace_back(choice.materialization == Materialization::Query
                                   ? create()
-                                  : job_.tenant.derived(Panes::key_of(choice), {&binding.feed, 1}, create)));
+                                  : job_.derived.find_or_make(Panes::key_of(choice), 0, {&operand.store, 1}, create)));
     if (expects_these_times_ && call.windows.grid.count == 1) panes.expect(reader_of(index), call.windows.first);
     return &panes;
   }
@@ -246,15 +247,15 @@ class Run final : public promql::Source {
     return computed;
   }
 
-  const Binding& binding_of(const Expr& selector) const { return job_.route.bindings[job_.query.index_of(selector)]; }
+  const Operand& operand_of(const Expr& selector) const { return job_.operands[job_.query.index_of(selector)]; }
 
   std::vector<Slot> slots_of(const Expr& selector, Interval span) const {
     if (skips_values(selector)) return {};
-    const Binding& binding = binding_of(selector);
+    const Operand& operand = operand_of(selector);
     // Series from other pieces of the range must be there to collide with.
     std::vector<Slot> slots =
-        binding.feed->table().select(binding.feed->beyond(selector.get<promql::Selector>().matchers),
-                                     in_pieces_ && job_.query.can_collide ? binding.span.hull(span) : span);
+        operand.store->table().select(operand.store->beyond(selector.get<promql::Selector>().matchers),
+                                      in_pieces_ && job_.query.can_collide ? operand.span.hull(span) : span);
     if (const auto sketch = planned_.sketches.find(selector.id); sketch != planned_.sketches.end()) {
       promql::require_sized_for(sketch->second, slots.size());
     }
@@ -275,26 +276,26 @@ class Run final : public promql::Source {
   template <class Make>
   Derived& state_of(const Expr& expr, std::string key, Make make) {
     std::vector<KeptSteps::Dependency> dependencies;
-    std::vector<std::shared_ptr<Feed>> feeds;
+    std::vector<std::shared_ptr<SeriesStore>> feeds;
     for (promql::Input input : promql::inputs_of(expr, {}, job_.query.profile->dialect)) {
-      feeds.push_back(binding_of(*std::exchange(input.selector, nullptr)).feed);
+      feeds.push_back(operand_of(*std::exchange(input.selector, nullptr)).store);
       dependencies.push_back({feeds.back()->id(), input});
     }
-    key += fmt::format(" {} {}", std::to_underlying(order_), job_.sighting.profile_epoch);
+    key += fmt::format(" {} {}", std::to_underlying(order_), promql::OwnVerdict::holds());
     // Estimates are never mistaken for exact values, or for those of another sketch.
     for (const auto& [node, sketch] : planned_.sketches) {
       if (expr.find([&](const Expr& below) { return below.id == node; }) == nullptr) continue;
       key += fmt::format(" {}:{}:{}:{}", node - expr.id, name_of(sketch.family), sketch.shape.width, sketch.shape.rows);
     }
-    return *in_use_.emplace_back(job_.tenant.derived(
-        std::move(key), feeds, [&]() -> std::shared_ptr<Derived> { return make(std::move(dependencies)); }));
+    return *in_use_.emplace_back(
+        job_.derived.find_or_make(std::move(key), job_.sighting.profile_epoch, feeds,
+                                  [&]() -> std::shared_ptr<Derived> { return make(std::move(dependencies)); }));
   }
 
   KeptSteps& kept_steps(const std::string& text, const Expr& expr, const Grid& grid) {
     return static_cast<KeptSteps&>(
         state_of(expr, fmt::format("steps {} {} {}", grid.step, grid.phase(), text), [&](auto dependencies) {
-          return std::make_shared<KeptSteps>(grid, std::move(dependencies), job_.settings.memory_limit / 4,
-                                             job_.meters);
+          return std::make_shared<KeptSteps>(grid, std::move(dependencies), job_.settings, job_.meters);
         }));
   }
 
@@ -343,7 +344,7 @@ class Run final : public promql::Source {
       write_text(body, grid_.start, promql::format_plain(result.row(0).values[0]));
     } else {
       open_reply(body, "vector");
-      write_vector(body, result, grid_.start + job_.route.times.stamped_later);
+      write_vector(body, result, grid_.start + job_.times.stamped_later);
     }
     return result.notes;
   }
@@ -375,7 +376,7 @@ auto run_with_samples(const Evaluation& job, Order order, Use use) {
       missing.feed->load(missing.span, job.sighting, job.cancellation);
     } catch (const Failure& failure) {
       if (failure.error.code == ErrorCode::Corrupt) {
-        for (const Binding& binding : job.route.bindings) binding.feed->forget();
+        for (const Operand& operand : job.operands) operand.store->forget();
       }
       throw;
     }
@@ -401,14 +402,14 @@ Answer Evaluation::answer(http::Encoding encoding) const {
   const auto write = [&](Run& run) { return run.answer(encoding); };
   const Order first = order;
   Result<Answer> answer = attempt([&] { return run_with_samples(*this, first, write); });
-  if (answer || answer.error().code != ErrorCode::Undecided || first == Order::Upstreams || route.guarantee ||
-      !may_merge(query, route.plan)) {
+  if (answer || answer.error().code != ErrorCode::Undecided || first == Order::Upstreams || planned.plan.guarantee ||
+      !may_merge(query, planned.plan)) {
     return value_or_fail(std::move(answer));
   }
   // Last bits that merging left open are settled by adding the samples up in the upstream's order. The step at fault
   // will be in a range for a long time, so a range keeps to that order.
   Answer settled = run_with_samples(*this, Order::Upstreams, write);
-  if (route.times.is_range()) order = Order::Upstreams;
+  if (times.is_range()) order = Order::Upstreams;
   return settled;
 }
 

@@ -3,16 +3,30 @@
 #include <optional>
 #include <string>
 
-#include "metrics/route.h"
+#include "metrics/derived_store.h"
+#include "metrics/planned.h"
+#include "metrics/watch.h"
+#include "promql/order.h"
 
 namespace precis::metrics {
 
-// Runs one request over feeds that have been refreshed, with the panes and kept steps of its plan.
+// The samples for one selector of a request.
+struct Operand {
+  std::shared_ptr<SeriesStore> store;
+  Interval span;
+  planner::Volume volume;  // Of its own series.
+};
+
+// Runs one request over samples that are up to date, with the panes and kept steps of its plan.
 struct Evaluation {
-  Tenant& tenant;
   const CompiledQuery& query;
+  const Planned& planned;
+  Times times;
+  std::vector<Operand> operands;
+  DerivedStore& derived;
+  Instant state_until;  // How long to keep what only its next evaluation reads.
   std::atomic<promql::Order>& order;
-  const Route& route;
+  const planner::Deployment& deployment;
   const Sighting& sighting;
   const Settings& settings;
   Meters& meters;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/archive.h"
 #include "planner/costs.h"
 
 namespace precis::metrics {
@@ -12,44 +13,13 @@ constexpr Millis kRecentHistory = 15 * kMinute;
 // What has just been read stays until the evaluation that asked for it is done.
 constexpr auto kTimeToUse = std::chrono::seconds(20);
 
-FeedId next_feed_id() {
-  static std::atomic<FeedId> last = 0;
-  return ++last;
-}
+// A sender waits this long for a read that is under way.
+constexpr auto kPushPatience = std::chrono::seconds(2);
 
 }  // namespace
 
 Feed::Feed(promql::Matchers matchers, RemoteReader& reader, const Settings& settings, Meters& meters)
-    : id_(next_feed_id()),
-      matchers_(std::move(matchers)),
-      reader_(reader),
-      settings_(settings),
-      meters_(meters),
-      sample_memory_(meters, Holding::Samples),
-      series_memory_(meters, Holding::Series),
-      series_count_(meters.series) {
-  measure();
-}
-
-promql::Matchers Feed::beyond(promql::Matchers narrower) const {
-  std::erase_if(narrower, [&](const promql::Matcher& matcher) { return std::ranges::contains(matchers_, matcher); });
-  return narrower;
-}
-
-void Feed::add_dependent(std::weak_ptr<Derived> state) {
-  const std::scoped_lock lock(registry_mutex_);
-  std::erase_if(dependents_, [](const auto& dependent) { return dependent.expired(); });
-  dependents_.push_back(std::move(state));
-}
-
-void Feed::notify(const Change& change) {
-  std::unique_lock lock(registry_mutex_);
-  const std::vector<std::weak_ptr<Derived>> dependents = dependents_;
-  lock.unlock();
-  for (const auto& dependent : dependents) {
-    if (const auto state = dependent.lock()) state->invalidate(change);
-  }
-}
+    : SeriesStore(std::move(matchers), meters), reader_(reader), settings_(settings) {}
 
 bool Feed::has_seen(const Sighting& sighting) const {
   return history_epoch_ >= sighting.history_epoch && out_of_order_epoch_ >= sighting.out_of_order_epoch;
@@ -61,7 +31,7 @@ void Feed::acknowledge(const Sighting& sighting, const Cancellation& cancellatio
     const bool anything = history_epoch_ < sighting.history_epoch;
     const Time from = anything ? kEarliest : newest_ - sighting.profile->config.out_of_order_window - kMinute;
     const auto lock = cancellation.lock(data_mutex_);
-    for (const Interval lost : coverage_.uncover(from)) notify({id_, lost});
+    for (const Interval lost : coverage_.uncover(from)) notify({id(), lost});
     history_epoch_ = std::max(history_epoch_, sighting.history_epoch);
     out_of_order_epoch_ = std::max(out_of_order_epoch_, sighting.out_of_order_epoch);
   }
@@ -75,10 +45,13 @@ Instant Feed::refresh(Interval span, Instant not_before, const Sighting& sightin
   }
   const auto turn = cancellation.lock(changing_);
   acknowledge(sighting, cancellation);
+  if (const std::optional<Instant> as_of = pushed_as_of(span, not_before, sighting)) return *as_of;
   for (Interval doubtful : coverage_.doubtful(span, not_before)) {
     // Reading on past the newest sample costs little, and serves the next steps for as long as the read is fresh.
     if (doubtful.to >= sighting.sealed_before && doubtful.to == span.to) {
-      doubtful.to = settings_.allowed_lateness ? std::max(span.to, sighting.newest) + settings_.max_staleness : kLatest;
+      doubtful.to = settings_.allowed_lateness && !pushes_.is_live()
+                        ? std::max(span.to, sighting.newest) + settings_.max_staleness
+                        : kLatest;
     }
     if (follows_into(doubtful) && read_tail(doubtful, sighting, cancellation)) {
       doubtful.to = std::min(doubtful.to, coverage_.followed().from - 1);
@@ -91,6 +64,32 @@ Instant Feed::refresh(Interval span, Instant not_before, const Sighting& sightin
   return coverage_.as_of(span);
 }
 
+void Feed::extend(const WriteBatch& batch) {
+  if (!PushStream::concerns(batch, matchers())) return;
+  const Cancellation patience = Cancellation().within(kPushPatience);
+  const Result<void> extended = attempt([&] {
+    const auto turn = patience.lock(changing_);
+    const auto lock = patience.lock(data_mutex_);
+    const std::vector<SeriesChange> changes = pushes_.extend(table_, matchers(), coverage_.followed(), batch);
+    if (!changes.empty()) notify({id(), hull_of(changes), changes});
+  });
+  if (!extended) pushes_.doubt();
+}
+
+// Pushes seal nothing, so the next read still checks all that they brought.
+std::optional<Instant> Feed::pushed_as_of(Interval span, Instant not_before, const Sighting& sighting) {
+  const Interval followed = coverage_.followed();
+  if (!pushes_.is_live() || !followed.contains(coverage_.doubtful(span, not_before).hull())) return std::nullopt;
+  const std::optional<Time> complete = pushes_.complete_until(table_, followed);
+  if (!complete) return std::nullopt;
+  const Instant as_of = *complete >= std::min(span.to, sighting.newest)
+                            ? sighting.began
+                            : std::min(sighting.began, Clock::now() - clock_span(wall_time() - *complete));
+  if (as_of < std::min(not_before, sighting.began)) return std::nullopt;
+  ++meters_.spared_reads;
+  return as_of;
+}
+
 bool Feed::follows_into(Interval doubtful) const {
   const Interval followed = coverage_.followed();
   return followed.overlaps(doubtful) && doubtful.to >= followed.to && followed.to == coverage_.held().hull().to;
@@ -101,6 +100,7 @@ bool Feed::read_tail(Interval doubtful, const Sighting& sighting, const Cancella
   if (window == coverage_.followed() && settled_appends_ && settled_appends_ == sighting.settled_appends) {
     const auto lock = cancellation.lock(data_mutex_);
     coverage_.confirm(window, sighting.began, sighting.sealed_before);
+    pushes_.note_read(sighting.began, sighting);
     return true;
   }
   // After a long pause, catching up would fetch more than is asked for.
@@ -109,7 +109,7 @@ bool Feed::read_tail(Interval doubtful, const Sighting& sighting, const Cancella
   if (lapsed) return false;
   const Instant began = Clock::now();
   auto fetched =
-      tail_reader_.read(matchers_, window, table_, volume(), reader_, sighting.profile->config, cancellation);
+      tail_reader_.read(matchers(), window, table_, volume(), reader_, sighting.profile->config, cancellation);
   if (!fetched) return false;
   ++meters_.tail_reads;
   apply(window, *std::move(fetched), began, sighting, cancellation);
@@ -129,7 +129,7 @@ void Feed::read_plainly(Interval span, const Sighting& sighting, const Cancellat
   }
 
   const Instant began = Clock::now();
-  const ReadQuery query{matchers_, span};
+  const ReadQuery query{matchers(), span};
   std::vector<Fetched> fetched;
   std::vector<bool> returned(table_.slot_count());
   for (ReadSeries& series : reader_.read({&query, 1}, sighting.profile->config, cancellation)) {
@@ -156,7 +156,6 @@ void Feed::apply(Interval span, std::vector<Fetched> fetched, Instant began, con
   const auto lock = cancellation.lock(data_mutex_);
   const Result<void> applied = attempt([&] {
     std::vector<SeriesChange> changes;
-    Interval changed;
     // What was not in memory is new to the feed, or sealed; either way no derived state needs to hear of it.
     const Interval compared = coverage_.held().within(span).hull();
     for (std::size_t index = 0; index < fetched.size(); ++index) {
@@ -172,11 +171,9 @@ void Feed::apply(Interval span, std::vector<Fetched> fetched, Instant began, con
       const Interval times = stored.data.replace(series.span, std::move(series.chunks));
       stored.seen = stored.seen.hull(times);
       if (stored.data.last_time() >= sighting.newest - kRecentHistory) stored.data.open_tail();
-      if (!times.overlaps(compared)) continue;
-      changes.push_back({*series.slot, times.intersection(compared)});
-      changed = changed.hull(changes.back().times);
+      if (times.overlaps(compared)) changes.push_back({*series.slot, times.intersection(compared)});
     }
-    if (!changes.empty()) notify({id_, changed, changes});
+    if (!changes.empty()) notify({id(), hull_of(changes), changes});
   });
   table_.sort();
   if (!applied) {
@@ -184,7 +181,10 @@ void Feed::apply(Interval span, std::vector<Fetched> fetched, Instant began, con
     throw Failure(applied.error());
   }
   coverage_.confirm(span, began, sighting.sealed_before);
-  if (span.contains(coverage_.followed())) settled_appends_ = sighting.settled_appends;
+  if (span.contains(coverage_.followed())) {
+    settled_appends_ = sighting.settled_appends;
+    pushes_.note_read(began, sighting);
+  }
   volume_.emplace();
   measure();
 }
@@ -276,7 +276,7 @@ void Feed::forget() {
 
 void Feed::drop(Interval span) {
   coverage_.forget(span);
-  notify({id_, span});
+  notify({id(), span});
   table_.remove_unseen_in(coverage_.known());
   tail_reader_.forget_listing();
   for (const Slot slot : table_.order()) table_[slot].data.erase(span);
@@ -290,12 +290,26 @@ bool Feed::holds_history() const {
   return coverage_.held().overlaps(history());
 }
 
+bool Feed::is_as_of(const Sighting& sighting) const {
+  return history_epoch_ == sighting.history_epoch && out_of_order_epoch_ == sighting.out_of_order_epoch;
+}
+
+void Feed::save(ArchiveWriter& archive) const { archive(newest_.load(), coverage_, table_); }
+
+void Feed::restore(ArchiveReader& archive, const Sighting& sighting, bool took_out_of_order, Instant until) {
+  const std::scoped_lock lock(changing_, data_mutex_);
+  newest_ = archive.take<Time>();
+  archive(coverage_, table_);
+  history_epoch_ = sighting.history_epoch;
+  out_of_order_epoch_ = sighting.out_of_order_epoch - (took_out_of_order ? 1 : 0);
+  want(kAllTime, until);
+  hold(kAllTime, until);
+  volume_.emplace();
+  measure();
+}
+
 void Feed::measure() {
-  constexpr std::size_t kFixedBytes = 2048;
-  const SeriesTable::Size size = table_.size();
-  sample_memory_.set(size.sample_bytes);
-  series_memory_.set(size.other_bytes + sizeof(Feed) + kFixedBytes);
-  series_count_.set(table_.order().size());
+  const SeriesTable::Size size = measure_table();
   if (!volume_) return;
   volume_ = size.volume;
   const auto span = static_cast<double>(coverage_.held().within({kEarliest, newest_}).size());

@@ -1,12 +1,9 @@
 #pragma once
 
-#include <memory>
-#include <mutex>
-#include <shared_mutex>
-
 #include "metrics/coverage.h"
-#include "metrics/derived.h"
 #include "metrics/leases.h"
+#include "metrics/push_stream.h"
+#include "metrics/series_store.h"
 #include "metrics/tail_read.h"
 #include "metrics/watch.h"
 #include "planner/deployment.h"
@@ -14,7 +11,7 @@
 namespace precis::metrics {
 
 // Follows the samples of one selector for one identity, and tells derived state of each change to them.
-class Feed {
+class Feed final : public SeriesStore {
  public:
   // Thrown by `require`. The caller gives up its locks, calls `load` and starts again.
   struct NotInMemory {
@@ -23,12 +20,6 @@ class Feed {
   };
 
   Feed(promql::Matchers matchers, RemoteReader& reader, const Settings& settings, Meters& meters);
-
-  FeedId id() const { return id_; }
-  const promql::Matchers& matchers() const { return matchers_; }
-  // Those that the feed has not applied already.
-  promql::Matchers beyond(promql::Matchers narrower) const;
-  void add_dependent(std::weak_ptr<Derived> state);
 
   // Makes what the feed knows of `span` true of the upstream at `not_before` or later, reading whatever is in doubt.
   // Callers share one read. Returns when the oldest read behind the span began.
@@ -48,11 +39,10 @@ class Feed {
   // Unset before the first read.
   std::optional<planner::Volume> measured_volume() const;
 
-  // The next three need this lock to be held.
-  [[nodiscard]] std::shared_lock<std::shared_timed_mutex> lock() const { return std::shared_lock(data_mutex_); }
-  const SeriesTable& table() const { return table_; }
-  planner::Volume volume() const { return volume_.value_or(planner::Volume{}); }
-  void require(Interval span);
+  // Takes the pushed samples that continue its series, which spares the reads that would have brought them.
+  void extend(const WriteBatch& batch);
+
+  void require(Interval span) override;
 
   // Asks to keep what is known of `span` until then.
   void want(Interval span, Instant until);
@@ -62,10 +52,15 @@ class Feed {
   bool sweep();
   // Drops the sealed samples even if they are held.
   void release_history();
-  // For samples that turned out to be corrupt.
-  void forget();
+  void forget() override;
 
   bool holds_history() const;
+
+  // The next two need the lock to be held. A feed is as a sighting says if it has acknowledged that very one's signs.
+  bool is_as_of(const Sighting& sighting) const;
+  void save(ArchiveWriter& archive) const;
+  // For a new feed, where the upstream shows no change since the save but perhaps samples that came out of order.
+  void restore(ArchiveReader& archive, const Sighting& sighting, bool took_out_of_order, Instant until);
 
   std::atomic<Instant> used_at = Clock::now();
   std::atomic<Instant> history_used_at = Clock::now();
@@ -74,6 +69,7 @@ class Feed {
  private:
   bool has_seen(const Sighting& sighting) const;
   void acknowledge(const Sighting& sighting, const Cancellation& cancellation);
+  std::optional<Instant> pushed_as_of(Interval span, Instant not_before, const Sighting& sighting);
   bool follows_into(Interval doubtful) const;
   void read_plainly(Interval span, const Sighting& sighting, const Cancellation& cancellation);
   bool read_tail(Interval doubtful, const Sighting& sighting, const Cancellation& cancellation);
@@ -82,37 +78,27 @@ class Feed {
   Interval history() const;
   void release(Interval span);
   void drop(Interval span);
-  void notify(const Change& change);
   void measure();
 
-  const FeedId id_;
-  const promql::Matchers matchers_;
   RemoteReader& reader_;
   const Settings& settings_;
-  Meters& meters_;
 
   // Whoever changes the feed holds this throughout, and may read its state freely.
   std::timed_mutex changing_;
   TailReader tail_reader_;
+  PushStream pushes_;
   std::optional<double> settled_appends_;  // As seen before the last read of the followed span.
-  Time newest_ = kEarliest;                // As of the last sighting that was acknowledged.
+  std::atomic<Time> newest_ = kEarliest;   // As of the last sighting that was acknowledged.
 
-  // Held exclusively only to put a finished read in place, so evaluations never wait for the upstream.
-  mutable std::shared_timed_mutex data_mutex_;
-  SeriesTable table_;
+  // The data's lock is held exclusively only to put a finished read in place, so evaluations never wait for the
+  // upstream.
   Coverage coverage_;
-  std::optional<planner::Volume> volume_;
   std::uint64_t history_epoch_ = 0;
   std::uint64_t out_of_order_epoch_ = 0;
 
   std::mutex registry_mutex_;
-  std::vector<std::weak_ptr<Derived>> dependents_;
   Leases wanted_;
   Leases held_;
-
-  Share sample_memory_;
-  Share series_memory_;
-  Share series_count_;
 };
 
 }  // namespace precis::metrics

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/archive.h"
 #include "base/parallel.h"
 #include "metrics/reply.h"
 
@@ -41,8 +42,11 @@ void for_each_tile(Tiles& tiles, Interval steps, Visit visit) {
 
 }  // namespace
 
-KeptSteps::KeptSteps(Grid grid, std::vector<Dependency> dependencies, std::size_t bytes_limit, Meters& meters)
-    : Derived(meters, Holding::Steps), grid_(grid), dependencies_(std::move(dependencies)), bytes_limit_(bytes_limit) {
+KeptSteps::KeptSteps(Grid grid, std::vector<Dependency> dependencies, const Settings& settings, Meters& meters)
+    : Derived(meters, Holding::Steps),
+      grid_(grid),
+      dependencies_(std::move(dependencies)),
+      bytes_limit_(settings.memory_limit / 4) {
   measure();
 }
 
@@ -186,6 +190,25 @@ void KeptSteps::invalidate(const Change& change) {
   std::erase_if(series_, [](const auto& entry) { return entry.second.tiles.empty(); });
   std::erase_if(notes_, [](const auto& entry) { return entry.second.empty(); });
   measure();
+}
+
+void KeptSteps::save(ArchiveWriter& archive) {
+  const std::scoped_lock lock(mutex);
+  for (const auto& [feed, input] : dependencies_) archive(input.reach, input.anchored);
+  archive(grid_, valid_, doubtful_, notes_, has_slack_, series_);
+}
+
+std::shared_ptr<KeptSteps> KeptSteps::load(ArchiveReader& archive, std::span<const FeedId> feeds,
+                                           const Settings& settings, Meters& meters) {
+  std::vector<Dependency> dependencies;
+  for (const FeedId feed : feeds)
+    dependencies.push_back({feed, {nullptr, archive.take<Interval>(), archive.take<bool>()}});
+  const auto grid = archive.take<Grid>();
+  ArchiveReader::require(grid.step > 0);
+  auto kept = std::make_shared<KeptSteps>(grid, std::move(dependencies), settings, meters);
+  archive(kept->valid_, kept->doubtful_, kept->notes_, kept->has_slack_, kept->series_);
+  kept->measure();
+  return kept;
 }
 
 void KeptSteps::measure() {

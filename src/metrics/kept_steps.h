@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "metrics/derived.h"
+#include "metrics/settings.h"
 #include "metrics/tile.h"
 #include "promql/engine.h"
 #include "promql/inputs.h"
@@ -21,8 +22,8 @@ class KeptSteps final : public Derived {
     promql::Input input;
   };
 
-  // A result of more than `bytes_limit` is not kept.
-  KeptSteps(promql::Grid grid, std::vector<Dependency> dependencies, std::size_t bytes_limit, Meters& meters);
+  // A result of more than a quarter of the memory limit is not kept.
+  KeptSteps(promql::Grid grid, std::vector<Dependency> dependencies, const Settings& settings, Meters& meters);
 
   // Every call below needs this lock. Whoever holds it computes the missing steps for all who wait.
   std::timed_mutex mutex;
@@ -39,6 +40,11 @@ class KeptSteps final : public Derived {
   void write(const promql::Grid& grid, http::BodyWriter& body);
 
   void invalidate(const Change& change) override;
+
+  // Both take the lock themselves. `feeds` stand for those of the dependencies that were saved.
+  void save(ArchiveWriter& archive);
+  static std::shared_ptr<KeptSteps> load(ArchiveReader& archive, std::span<const FeedId> feeds,
+                                         const Settings& settings, Meters& meters);
 
  private:
   struct Series {

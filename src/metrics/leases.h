@@ -10,6 +10,8 @@ namespace precis::metrics {
 // Spans that are wanted, each until some instant.
 class Leases {
  public:
+  static constexpr Instant kForever{std::chrono::years(200)};
+
   void add(Interval span, Instant until) { by_end_[std::chrono::ceil<Grain>(until)].add(span); }
 
   // Forgets those that have lapsed.

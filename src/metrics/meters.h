@@ -11,6 +11,11 @@ namespace precis::metrics {
 enum class Holding : std::uint8_t { Samples, Panes, Steps, Series, Queries };
 inline constexpr std::array<std::string_view, 5> kHoldingNames{"samples", "panes", "steps", "series", "queries"};
 
+// What became of a pushed sample. From Late on, it was refused.
+enum class Fate : std::uint8_t { Stored, Repeated, Unplanned, Late, Future, Conflicting, Histogram, BadLabels, NoRoom };
+inline constexpr std::array<std::string_view, 9> kFateNames{
+    "stored", "repeated", "unplanned", "late", "future", "conflicting", "histogram", "bad_labels", "no_room"};
+
 // Counts of the whole process.
 struct Meters {
   std::array<std::atomic<std::size_t>, kHoldingNames.size()> bytes{};
@@ -18,6 +23,9 @@ struct Meters {
   std::atomic<std::uint64_t> evictions = 0;
   std::atomic<std::uint64_t> reads = 0;
   std::atomic<std::uint64_t> tail_reads = 0;
+  std::atomic<std::uint64_t> spared_reads = 0;
+  std::array<std::atomic<std::uint64_t>, kFateNames.size()> pushed_samples{};
+  std::atomic<std::uint64_t> disk_failures = 0;
   std::atomic<std::uint64_t> read_bytes = 0;
   std::atomic<std::uint64_t> rechecks = 0;
   std::atomic<std::uint64_t> background_runs = 0;

@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <optional>
+#include <ranges>
 #include <span>
 
 #include "metrics/series_table.h"
@@ -18,14 +19,12 @@ class PaneRows {
     if (keys) groups_.emplace(promql::Grouping{.names = *keys});
   }
 
-  enum class Numbers : std::uint8_t { Kept, Changed };
-
   // Call before the others, each time the table may have changed. Groups keep their numbers until most of them have no
-  // series left.
-  Numbers update(const SeriesTable& table) {
+  // series left. Then the others close up, and the result says which rows stay; otherwise it is empty.
+  std::vector<bool> update(const SeriesTable& table) {
     constexpr std::ptrdiff_t kEmptyGroupsTolerated = 100;
     slots_ = table.slot_count();
-    if (!groups_) return Numbers::Kept;
+    if (!groups_) return {};
     for (auto& members : groups_->members) members.clear();
     row_of_.assign(slots_, kNone);
     for (const Slot slot : table.order()) {
@@ -33,10 +32,24 @@ class PaneRows {
       groups_->members[row_of_[slot]].push_back(slot);
     }
     const std::ptrdiff_t empty = std::ranges::count_if(groups_->members, &std::vector<std::size_t>::empty);
-    if (empty <= std::max(kEmptyGroupsTolerated, std::ssize(groups_->keys) / 2)) return Numbers::Kept;
-    groups_.emplace(promql::Grouping{.names = keys_});
+    if (empty <= std::max(kEmptyGroupsTolerated, std::ssize(groups_->keys) / 2)) return {};
+    std::vector<bool> stays;
+    promql::Groups remaining({.names = keys_});
+    for (const auto [key, members] : std::views::zip(groups_->keys, groups_->members)) {
+      stays.push_back(!members.empty());
+      if (stays.back()) remaining.find_or_add(key);
+    }
+    groups_ = std::move(remaining);
     update(table);
-    return Numbers::Changed;
+    return stays;
+  }
+
+  void save(auto& archive) const {
+    if (groups_) archive(groups_->keys);
+  }
+  void load(auto& archive) {
+    if (!groups_) return;
+    for (const promql::Labels& key : archive.template take<std::vector<promql::Labels>>()) groups_->find_or_add(key);
   }
 
   bool is_grouped() const { return groups_.has_value(); }

@@ -9,7 +9,9 @@
 #include <numeric>
 #include <ranges>
 
+#include "base/archive.h"
 #include "base/parallel.h"
+#include "metrics/leases.h"
 #include "metrics/pane_rows.h"
 #include "promql/aggregate.h"
 #include "summary/dd_sketch.h"
@@ -72,6 +74,8 @@ struct SketchOfValues {
   void merge(const SketchOfValues& later) { sketch.merge(later.sketch); }
   std::size_t count() const { return sketch.count(); }
   std::size_t bytes() const { return sketch.bytes(); }
+  void save(ArchiveWriter& archive) const { archive(sketch.encode()); }
+  void load(ArchiveReader& archive) { sketch = value_or_fail(S::decode(archive.take<std::string>())); }
 
   friend promql::Value read_out(const promql::WindowCall& call, std::size_t step, const SketchOfValues& state) {
     const double rank = call.parameters[0][step];
@@ -102,12 +106,12 @@ promql::Value read_out_group(const promql::WindowCall& call, std::size_t step, c
 template <summary::Summary State>
 class PanesOf final : public Panes {
  public:
-  PanesOf(const planner::Choice& choice, State empty, Meters& meters)
-      : Panes(meters, Holding::Panes), width_(choice.pane), empty_(std::move(empty)), rows_(choice.keys) {}
+  PanesOf(const planner::Choice& chosen, State empty, Meters& meters)
+      : Panes(chosen, meters), width_(choice.pane), empty_(std::move(empty)), rows_(choice.keys) {}
 
   promql::Rows evaluate(const Reader& reader, std::vector<Slot> slots, const promql::WindowCall& call) override {
     const std::scoped_lock lock(mutex_);
-    const Feed& feed = reader.feed;
+    const SeriesStore& feed = reader.feed;
     std::vector<Window> windows = assemble(reader, call.windows);
 
     const double edge_samples = feed.volume().samples_in(static_cast<double>(width_));
@@ -170,6 +174,39 @@ class PanesOf final : public Panes {
     Column column = unbuilt_column(reader.feed);
     repair(column, [&](PaneRows::Row row, State& state) { add_window(state, row, whole, reader.feed.table()); });
     cores_.push_back({span, std::move(column), reader.until});
+    measure();
+  }
+
+  void summarize(SeriesStore& feed, Interval span) override {
+    const std::scoped_lock lock(mutex_);
+    update_rows(feed.table());
+    leases_.add(kAllTime, Leases::kForever);
+    build_finest(feed, IntervalSet(panes_within(span)));
+    if (std::exchange(resized_, false)) measure();
+  }
+
+  // Coarser panes are merged again when they are next needed.
+  void save(ArchiveWriter& archive) override {
+    const std::scoped_lock lock(mutex_);
+    const auto finest = std::ranges::subrange(columns_.begin(), columns_.lower_bound({2, kEarliest}));
+    archive(rows_, has_negative_zero_.load());
+    archive.count(static_cast<std::size_t>(std::ranges::distance(finest)));
+    for (const auto& [key, column] : finest) archive(key.first, column.stale, column.states);
+  }
+
+  void load(ArchiveReader& archive, const SeriesTable& table, Instant until) override {
+    const std::scoped_lock lock(mutex_);
+    archive(rows_);
+    has_negative_zero_ = archive.take<bool>();
+    for (std::size_t left = archive.count(); left > 0; --left) {
+      Column& column = columns_[{1, archive.take<std::int64_t>()}];
+      archive(column.stale);
+      ArchiveReader::require(std::ranges::all_of(column.stale, [&](Slot slot) { return slot < table.slot_count(); }));
+      for (std::size_t rows = archive.count(); rows > 0; --rows) archive(column.states.emplace_back(empty_));
+      column.states.shrink_to_fit();
+      count_bytes(column);
+    }
+    leases_.add(kAllTime, until);
     measure();
   }
 
@@ -250,7 +287,7 @@ class PanesOf final : public Panes {
   }
 
   // Every series is stale in it, so that `repair` builds it.
-  static Column unbuilt_column(const Feed& feed) {
+  static Column unbuilt_column(const SeriesStore& feed) {
     Column column;
     column.stale.resize(feed.table().slot_count());
     std::ranges::iota(column.stale, 0);
@@ -262,13 +299,24 @@ class PanesOf final : public Panes {
     return {ceil_div(span.from - 1, width_), floor_div(span.to, width_) - 1};
   }
 
+  void update_rows(const SeriesTable& table) {
+    const std::vector<bool> stays = rows_.update(table);
+    if (stays.empty()) return;
+    cores_.clear();
+    for (auto& [key, column] : columns_) {
+      std::vector<State> states;
+      for (auto [state, is_kept] : std::views::zip(column.states, stays)) {
+        if (is_kept) states.push_back(std::move(state));
+      }
+      column.states = std::move(states);
+      count_bytes(column);
+    }
+  }
+
   // Splits each window into panes that are ready and two edges of raw samples.
   std::vector<Window> assemble(const Reader& reader, const promql::Windows& spans) {
-    Feed& feed = reader.feed;
-    if (rows_.update(feed.table()) == PaneRows::Numbers::Changed) {
-      columns_.clear();
-      cores_.clear();
-    }
+    SeriesStore& feed = reader.feed;
+    update_rows(feed.table());
     IntervalSet used;
     std::vector<Window> windows(spans.grid.count);
     for (std::size_t step = 0; step < windows.size(); ++step) {
@@ -312,7 +360,7 @@ class PanesOf final : public Panes {
   }
 
   // Returns how many had to be built or repaired.
-  std::int64_t build_finest(Feed& feed, const IntervalSet& wanted) {
+  std::int64_t build_finest(SeriesStore& feed, const IntervalSet& wanted) {
     IntervalSet missing = wanted;
     std::int64_t repaired = 0;
     for (auto entry = columns_.begin(); entry != columns_.end() && entry->first.size == 1; ++entry) {
@@ -330,12 +378,19 @@ class PanesOf final : public Panes {
   }
 
   // Decodes each series once for all the panes of the run.
-  void build_run(Feed& feed, Interval run) {
+  void build_run(SeriesStore& feed, Interval run) {
     feed.require(times_of(run));
     const SeriesTable& table = feed.table();
-    promql::Claim::check(static_cast<std::size_t>(run.size()), sizeof(Column) + (rows_.count() * sizeof(State)));
+    // Panes before the first sample or after the last hold no states.
+    Interval seen;
+    for (const Slot slot : table.order()) seen = seen.hull(table[slot].seen);
+    const Interval filled = run.intersection({floor_div(seen.from - 1, width_), floor_div(seen.to - 1, width_)});
+    promql::Claim::check(static_cast<std::size_t>(run.size()), sizeof(Column));
+    promql::Claim::check(static_cast<std::size_t>(filled.size()), rows_.count() * sizeof(State));
     std::vector<Column> built(static_cast<std::size_t>(run.size()));
-    for (Column& column : built) column.states.resize(rows_.count(), empty_);
+    for (std::int64_t pane = filled.from; pane <= filled.to; ++pane) {
+      built[static_cast<std::size_t>(pane - run.from)].states.resize(rows_.count(), empty_);
+    }
     const double samples = feed.volume().samples_in(static_cast<double>(times_of(run).size()));
     parallel_for(rows_.count(), (100 + (5 * samples)) * rows_.series_each(), [&](std::size_t row) {
       rows_.for_each_series(row, [&](Slot slot) {
@@ -351,12 +406,15 @@ class PanesOf final : public Panes {
   }
 
   // The finest panes under it are ready.
-  const Column& ready(PaneKey key, const Feed& feed) {
+  const Column& ready(PaneKey key, const SeriesStore& feed) {
     if (const auto found = columns_.find(key); found != columns_.end() && found->second.stale.empty())
       return found->second;
     std::vector<const Column*> children;
     for (std::int64_t index = 0; index < kPaneFanOut; ++index) children.push_back(&ready(key.child(index), feed));
     const auto [entry, is_new] = columns_.try_emplace(key);
+    if (is_new && std::ranges::all_of(children, [](const Column* child) { return child->states.empty(); })) {
+      return entry->second;
+    }
     if (is_new) entry->second = unbuilt_column(feed);
     repair(entry->second, [&](PaneRows::Row row, State& state) {
       for (const Column* child : children) {

@@ -3,8 +3,8 @@
 #include <memory>
 #include <optional>
 
-#include "metrics/feed.h"
 #include "metrics/request.h"
+#include "metrics/series_store.h"
 #include "planner/choice.h"
 #include "promql/window_call.h"
 
@@ -21,7 +21,7 @@ class Panes : public Derived {
 
   // The caller holds the feed's lock for as long as it uses a result.
   struct Reader {
-    Feed& feed;
+    SeriesStore& feed;
     int levels;
     Instant until;  // The panes that it reads, and all later ones, stay until then.
     Pieces& pieces;
@@ -39,8 +39,17 @@ class Panes : public Derived {
   // last seconds at each end, so that the request has nothing to merge.
   virtual void expect(const Reader& reader, Interval window) = 0;
 
+  // Builds or repairs the finest panes that lie wholly within `span`, and keeps all panes until they are invalidated.
+  virtual void summarize(SeriesStore& feed, Interval span) = 0;
+
+  // Both need the feed's lock. Only new panes load, and they keep what they loaded until then.
+  virtual void save(ArchiveWriter& archive) = 0;
+  virtual void load(ArchiveReader& archive, const SeriesTable& table, Instant until) = 0;
+
+  const planner::Choice choice;
+
  protected:
-  using Derived::Derived;
+  Panes(planner::Choice chosen, Meters& meters) : Derived(meters, Holding::Panes), choice(std::move(chosen)) {}
 };
 
 }  // namespace precis::metrics

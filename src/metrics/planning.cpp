@@ -264,6 +264,12 @@ std::shared_ptr<const Planned> Planning::plan_alone(Tenant& tenant, TrackedQuery
                                          std::move(plan.queries.front()), survey.facts(), false);
 }
 
+Planned Planning::resumed(TrackedQuery& query, Millis range, Millis step, const summary::AccuracyTarget& accuracy,
+                          planner::QueryPlan plan) {
+  auto [demands, nodes] = lowered(query, range, step, accuracy);
+  return {*query.compiled, std::move(demands), std::move(nodes), range, std::move(plan), {}, true};
+}
+
 void Planning::ask_for_replan(Tenant& tenant) {
   if (tenant.planning.is_waiting.exchange(true)) return;
   const std::scoped_lock lock(mutex_);

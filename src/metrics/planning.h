@@ -21,6 +21,10 @@ class Planning {
   std::shared_ptr<const Planned> planned(Tenant& tenant, TrackedQuery& query, Times times,
                                          const summary::AccuracyTarget& accuracy);
 
+  // The plan that an earlier run had for it, without the volumes.
+  static Planned resumed(TrackedQuery& query, Millis range, Millis step, const summary::AccuracyTarget& accuracy,
+                         planner::QueryPlan plan);
+
   struct Switch {
     std::shared_ptr<Tenant> tenant;
     std::shared_ptr<TrackedQuery> query;

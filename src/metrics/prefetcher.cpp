@@ -56,6 +56,7 @@ void Prefetcher::sweep() {
   scheduler_.at(Clock::now() + kSweepEvery, [this](const Cancellation&) {
     sweep();
     runner_.store.sweep();
+    if (runner_.on_disk) runner_.on_disk->save_due();
   });
 }
 

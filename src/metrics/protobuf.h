@@ -6,7 +6,7 @@
 
 #include "base/varint.h"
 
-// The little of protobuf that remote read uses, read in place with no allocation.
+// The little of protobuf that remote read and write use, read in place with no allocation.
 namespace precis::metrics::protobuf {
 
 inline void put_number(std::string& out, unsigned field, std::int64_t value) {
@@ -26,13 +26,14 @@ struct Field {
   std::uint64_t number = 0;
   std::int64_t integer = 0;
   std::string_view bytes{};
+  bool is_number = false;
 };
 
 template <class Visit>
 void for_each_field(std::string_view message, Visit visit) {
   while (!message.empty()) {
     const std::uint64_t tag = take_varint(message);
-    Field field{.number = tag >> 3};
+    Field field{.number = tag >> 3, .is_number = (tag & 7) == 0};
     std::uint64_t length = 0;
     switch (tag & 7) {
       case 0: field.integer = static_cast<std::int64_t>(take_varint(message)); break;

@@ -64,6 +64,12 @@ Millis Rhythm::advance_after(Millis elapsed) const {
   return std::max({usual, follows_clock ? elapsed : 0, Millis{0}});
 }
 
+std::vector<std::pair<Time, Time>> Rhythm::by_wall_clock() const {
+  std::vector<std::pair<Time, Time>> all;
+  for (const auto& [when, end] : arrivals_) all.emplace_back(wall_time() - millis(Clock::now() - when), end);
+  return all;
+}
+
 // The read must end before the request and begin within the staleness before it. The time to spare is split between a
 // request that is early and one that is late.
 ReadAhead read_ahead(Instant due, Clock::duration run_time, Clock::duration staleness) {

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <optional>
+#include <vector>
 
 #include "base/time.h"
 
@@ -21,6 +22,9 @@ class Rhythm {
   std::optional<Millis> period(Millis tolerance) const;
   // How far the end time is likely to have moved when this long has passed since the last arrival.
   Millis advance_after(Millis elapsed) const;
+
+  // The time of each arrival, and its end.
+  std::vector<std::pair<Time, Time>> by_wall_clock() const;
 
   std::optional<Instant> last() const {
     return arrivals_.empty() ? std::nullopt : std::optional(arrivals_.back().when);

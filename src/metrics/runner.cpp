@@ -7,7 +7,12 @@ namespace precis::metrics {
 
 std::shared_ptr<TrackedQuery> Runner::track(Tenant& tenant, const QueryRequest& request,
                                             const Cancellation& cancellation) {
-  const std::shared_ptr<const Profile> profile = tenant.watch.look(Instant::min(), cancellation)->profile;
+  if (on_disk) on_disk->restore(tenant, cancellation);
+  return track(tenant, request, tenant.watch.look(Instant::min(), cancellation)->profile);
+}
+
+std::shared_ptr<TrackedQuery> Runner::track(Tenant& tenant, const QueryRequest& request,
+                                            const std::shared_ptr<const Profile>& profile) {
   return tenant.query(request, *profile, [&] {
     auto compiled =
         std::make_unique<const CompiledQuery>(request.query, request.times.is_range(), profile, request.setting());
@@ -33,6 +38,15 @@ Runner::Refreshed Runner::refresh(Tenant& tenant, TrackedQuery& query, Route& ro
   }
   refreshed.as_of = std::min(refreshed.as_of, tenant.reader.confirm_access(not_before, route.times.end, cancellation));
   return refreshed;
+}
+
+Evaluation Runner::evaluation(Tenant& tenant, TrackedQuery& query, const Route& route, const Sighting& sighting,
+                              const Cancellation& cancellation) {
+  std::vector<Operand> operands;
+  for (const Binding& binding : route.bindings) operands.push_back({binding.feed, binding.span, binding.volume});
+  return {*query.compiled, *route.planned,    route.times, std::move(operands),
+          tenant.derived,  route.state_until, query.order, planning.deployment(),
+          sighting,        settings,          meters,      cancellation};
 }
 
 }  // namespace precis::metrics

@@ -2,6 +2,8 @@
 
 #include "metrics/evaluation.h"
 #include "metrics/planning.h"
+#include "metrics/route.h"
+#include "metrics/state_folder.h"
 #include "metrics/store.h"
 
 namespace precis::metrics {
@@ -13,16 +15,22 @@ class Runner {
       : settings(chosen),
         declarations(std::move(workload)),
         planning(declarations, settings),
-        store(upstream, settings, meters) {}
+        store(upstream, settings, meters) {
+    if (!settings.data_folder.empty()) on_disk.emplace(*this);
+  }
 
   const Settings settings;
   const Declarations declarations;
   Planning planning;
   Meters meters;
   Store store;
+  std::optional<StateFolder> on_disk;
 
   // Waits for the upstream only if its dialect is not known yet.
   std::shared_ptr<TrackedQuery> track(Tenant& tenant, const QueryRequest& request, const Cancellation& cancellation);
+
+  std::shared_ptr<TrackedQuery> track(Tenant& tenant, const QueryRequest& request,
+                                      const std::shared_ptr<const Profile>& profile);
 
   Route route(Tenant& tenant, TrackedQuery& query, Times times, const summary::AccuracyTarget& accuracy,
               Instant not_before) {
@@ -40,9 +48,7 @@ class Runner {
                     const Cancellation& cancellation);
 
   Evaluation evaluation(Tenant& tenant, TrackedQuery& query, const Route& route, const Sighting& sighting,
-                        const Cancellation& cancellation) {
-    return {tenant, *query.compiled, query.order, route, sighting, settings, meters, cancellation};
-  }
+                        const Cancellation& cancellation);
 };
 
 }  // namespace precis::metrics

@@ -4,7 +4,7 @@
 #include <bit>
 #include <ranges>
 
-#include "base/error.h"
+#include "base/archive.h"
 
 namespace precis::metrics {
 namespace {
@@ -14,6 +14,8 @@ constexpr std::size_t kChunkSamples = 120;
 constexpr std::size_t kTailKept = 24;
 constexpr std::size_t kTailGrowth = 8;
 constexpr std::size_t kTailLimit = 64;
+// Samples that come one at a time belong to very many series, where memory counts for more.
+constexpr std::size_t kAddedTailLimit = 24;
 
 bool same(Sample left, Sample right) {
   return left.time == right.time &&
@@ -144,6 +146,39 @@ Interval SeriesData::replace(Interval span, std::vector<XorChunk> chunks) {
   return changed;
 }
 
+SeriesData::Added SeriesData::add(Sample sample) {
+  if (sample.time > last_time_) [[likely]] {
+    if (tail_.size() == tail_.capacity()) tail_.reserve(tail_.size() + kTailGrowth);
+    tail_.push_back(sample);
+    tail_from_ = std::min(tail_from_, sample.time);
+    last_time_ = sample.time;
+  } else {
+    std::vector<Sample> held;
+    read({sample.time, sample.time}, held);
+    if (!held.empty()) return same(held.front(), sample) ? Added::Repeated : Added::Conflicting;
+    insert_late(sample);
+  }
+  if (tail_.size() >= kAddedTailLimit) compress_tail(tail_.size());
+  return Added::New;
+}
+
+void SeriesData::insert_late(Sample sample) {
+  const auto into = [&](std::vector<Sample>& samples) {
+    samples.insert(std::ranges::lower_bound(samples, sample.time, {}, &Sample::time), sample);
+  };
+  const auto chunk = first_chunk_in({sample.time, kLatest});
+  if (chunk == chunks_.end()) {
+    into(tail_);
+    return note_ends();
+  }
+  std::vector<Sample> samples;
+  chunk->decode(kAllTime, samples);
+  into(samples);
+  chunk_bytes_ -= chunk->heap_bytes();
+  chunks_.erase(chunk);
+  insert(samples);
+}
+
 void SeriesData::erase(Interval span) {
   if (!may_hold(span)) return;
   if (span.to >= tail_from_) compress_tail(tail_.size());
@@ -234,6 +269,30 @@ Millis SeriesData::spacing() const {
 std::size_t SeriesData::heap_bytes() const {
   return chunk_bytes_ + allocated_bytes(chunks_.capacity() * sizeof(XorChunk)) +
          allocated_bytes(tail_.capacity() * sizeof(Sample));
+}
+
+void SeriesData::save(ArchiveWriter& archive) const {
+  archive.count(chunks_.size());
+  for (const XorChunk& chunk : chunks_)
+    archive(chunk.times(), static_cast<std::uint16_t>(chunk.count()), chunk.encoded());
+  archive(tail_);
+}
+
+void SeriesData::load(ArchiveReader& archive) {
+  std::vector<XorChunk> chunks;
+  for (std::size_t left = archive.count(); left > 0; --left) {
+    const auto [times, count, encoded] = archive.take<std::tuple<Interval, std::uint16_t, std::string>>();
+    XorChunk& chunk = chunks.emplace_back(times, encoded);
+    ArchiveReader::require(count != 0 && count <= chunk.count());
+    chunk.end_at(count, times.to);
+  }
+  ArchiveReader::require(in_order(chunks));
+  adopt(chunks);
+  archive(tail_);
+  for (Time before = last_time_; const Sample& sample : tail_) {
+    ArchiveReader::require(std::exchange(before, sample.time) < sample.time && sample.time < kLatest);
+  }
+  note_ends();
 }
 
 }  // namespace precis::metrics

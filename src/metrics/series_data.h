@@ -4,6 +4,11 @@
 
 #include "metrics/xor_chunk.h"
 
+namespace precis {
+class ArchiveReader;
+class ArchiveWriter;
+}  // namespace precis
+
 namespace precis::metrics {
 
 // The raw samples of one series: compressed chunks, and then the newest few as they are, where they can grow.
@@ -19,6 +24,9 @@ class SeriesData {
   // Makes the samples in `span` equal to those of `chunks`, which may overlap and reach beyond it.
   // Returns the times from the first difference to the last.
   Interval replace(Interval span, std::vector<XorChunk> chunks);
+  enum class Added : std::uint8_t { New, Repeated, Conflicting };
+  // In any order of time. Of two values at one time the first stays.
+  Added add(Sample sample);
   void erase(Interval span);
   // Decodes the newest samples, for a series that is about to grow.
   void open_tail();
@@ -29,12 +37,16 @@ class SeriesData {
   Millis spacing() const;
   std::size_t heap_bytes() const;
 
+  void save(ArchiveWriter& archive) const;
+  void load(ArchiveReader& archive);
+
  private:
   std::vector<XorChunk>::const_iterator first_chunk_in(Interval span) const;
   std::vector<XorChunk>::const_iterator chunk_near(Time time) const;
   bool may_hold(Interval span) const;
   void adopt(std::span<XorChunk> chunks);
   void insert(Samples samples);
+  void insert_late(Sample sample);
   void append(Samples samples);
   void compress_tail(std::size_t count);
   void note_ends();

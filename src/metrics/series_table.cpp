@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "base/archive.h"
+
 namespace precis::metrics {
 
-std::optional<Slot> SeriesTable::find(const promql::Labels& labels) const {
-  const auto found = slots_.find(labels.bytes());
+std::optional<Slot> SeriesTable::find(std::string_view label_bytes) const {
+  const auto found = slots_.find(label_bytes);
   return found == slots_.end() ? std::nullopt : std::optional(found->second);
 }
 
@@ -85,6 +87,19 @@ SeriesTable::Size SeriesTable::size() const {
   size.volume.series = static_cast<double>(std::max<std::size_t>(order_.size(), 1));
   if (!spacings.empty()) size.volume.interval = spacings[spacings.size() / 2];
   return size;
+}
+
+void SeriesTable::save(ArchiveWriter& archive) const { archive(series_); }
+
+void SeriesTable::load(ArchiveReader& archive) {
+  archive(series_);
+  for (Slot slot = 0; slot < series_.size(); ++slot) {
+    const std::string_view labels = series_[slot].labels.bytes();
+    ArchiveReader::require(kAllTime.contains(series_[slot].seen) &&
+                           (labels.empty() || slots_.emplace(labels, slot).second));
+    (labels.empty() ? free_ : order_).push_back(slot);
+  }
+  sort();
 }
 
 }  // namespace precis::metrics

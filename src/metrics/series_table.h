@@ -24,13 +24,15 @@ struct StoredSeries {
 // The series of one feed.
 class SeriesTable {
  public:
-  std::optional<Slot> find(const promql::Labels& labels) const;
+  std::optional<Slot> find(const promql::Labels& labels) const { return find(labels.bytes()); }
+  std::optional<Slot> find(std::string_view label_bytes) const;
   // The same for series that mostly come in order: tries the one at `place` in the order first, and moves it on.
   std::optional<Slot> find_next(const promql::Labels& labels, std::size_t& place) const;
   Slot add(promql::Labels labels);
   void remove_unseen_in(const IntervalSet& times);
   // Call after adding.
   void sort();
+  bool is_sorted() const { return sorted_ == order_.size(); }
 
   StoredSeries& operator[](Slot slot) { return series_[slot]; }
   const StoredSeries& operator[](Slot slot) const { return series_[slot]; }
@@ -52,6 +54,10 @@ class SeriesTable {
     planner::Volume volume{};
   };
   Size size() const;
+
+  // Each series keeps its slot. Only an empty table loads.
+  void save(ArchiveWriter& archive) const;
+  void load(ArchiveReader& archive);
 
  private:
   std::deque<StoredSeries> series_;  // They never move, since `slots_` views their labels.

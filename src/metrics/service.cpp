@@ -1,5 +1,8 @@
 #include "metrics/service.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include "metrics/backoff.h"
 #include "metrics/delegator.h"
 #include "metrics/prefetcher.h"
@@ -28,6 +31,16 @@ bool wants_export(const QueryRequest& request, const Declarations& declarations)
   return is_worth_exporting(request.times.step, request.accuracy.value_or(declared.accuracy), declared.pin);
 }
 
+planner::Workload beside_upstream(planner::Workload workload) {
+  if (!workload.deployment.raw_data_retained &&
+      std::ranges::any_of(workload.queries, [](const planner::WorkloadQuery& query) {
+        return query.language != planner::Language::Sql;
+      })) {
+    fail(ErrorCode::Unsupported, "the upstream retains the raw samples, so 'raw_data_retained' must be true");
+  }
+  return workload;
+}
+
 // The request as the engine must take it to answer as this upstream does. Fails if it cannot.
 QueryRequest for_engine(QueryRequest request, const Profile& profile) {
   if (!request.passed.empty()) not_followed(request.passed.front().first);
@@ -42,7 +55,7 @@ QueryRequest for_engine(QueryRequest request, const Profile& profile) {
 }  // namespace
 
 Service::Service(const http::Client& upstream, const Settings& settings, planner::Workload workload)
-    : runner_(std::make_unique<Runner>(upstream, settings, std::move(workload))),
+    : runner_(std::make_unique<Runner>(upstream, settings, beside_upstream(std::move(workload)))),
       prefetcher_(std::make_unique<Prefetcher>(*runner_)),
       delegator_(std::make_unique<Delegator>(runner_->store, runner_->settings, runner_->meters)),
       spot_check_(std::make_unique<SpotCheck>(upstream, runner_->meters, [this](const auto&... arguments) {
@@ -167,6 +180,26 @@ Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const Query
   });
   if (answer && *is_new_arrival && !request.is_alert) prefetcher_->expect_again(tenant, query, route.plan);
   return answer;
+}
+
+Result<Receipt> Service::write(const http::Headers& identity, const WriteRequest& request) {
+  return attempt([&] {
+    const planner::Facts& facts = runner_->declarations.workload().facts;
+    if (std::ranges::none_of(facts.sources | std::views::values, &planner::Source::pushed)) {
+      fail(ErrorCode::InvalidArgument, "the workload declares no source as pushed");
+    }
+    const WriteBatch batch(request);
+    for (const auto& [key, feed] : runner_->store.tenant(identity)->all_feeds()) {
+      if (facts.source(promql::metric_name(feed->matchers())).pushed) feed->extend(batch);
+    }
+    Receipt receipt;
+    for (std::size_t index = 0; index < batch.size(); ++index) {
+      const WrittenSeries series = batch[index];
+      receipt[facts.source(series.name).pushed ? Fate::Stored : Fate::Unplanned] += series.samples.size();
+    }
+    receipt.count_in(runner_->meters);
+    return receipt;
+  });
 }
 
 std::string Service::plan_json(const http::Headers& identity) {

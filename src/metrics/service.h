@@ -5,8 +5,7 @@
 
 #include "base/interval.h"
 #include "http/client.h"
-#include "metrics/meters.h"
-#include "metrics/request.h"
+#include "metrics/backend.h"
 #include "metrics/settings.h"
 #include "planner/workload.h"
 
@@ -19,22 +18,19 @@ class Prefetcher;
 class Tenant;
 struct Sighting;
 
-// Answers PromQL from state that it keeps true of one upstream. Safe to call from many threads.
-// An identity is the request headers that could make the upstream answer differently.
-class Service {
+// Answers from state that it keeps true of one upstream. A request that it does not answer should be forwarded.
+class Service final : public Backend {
  public:
   // Fails on a workload that it cannot serve.
   Service(const http::Client& upstream, const Settings& settings, planner::Workload workload);
-  Service(const Service&) = delete;
-  Service& operator=(const Service&) = delete;
-  ~Service();
+  ~Service() override;
 
-  // An error says why the request should be forwarded.
-  Result<Answer> answer(const http::Headers& identity, const QueryRequest& request, const Cancellation& cancellation);
-
-  // The plan for this identity's queries, as JSON.
-  std::string plan_json(const http::Headers& identity);
-  const Meters& meters() const;
+  Result<Answer> answer(const http::Headers& identity, const QueryRequest& request,
+                        const Cancellation& cancellation) override;
+  // The upstream has the samples too, so nothing is stored or refused.
+  Result<Receipt> write(const http::Headers& identity, const WriteRequest& request) override;
+  std::string plan_json(const http::Headers& identity) override;
+  const Meters& meters() const override;
 
  private:
   Answer choose(const std::shared_ptr<Tenant>& tenant, const QueryRequest& request, Instant arrived,

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "base/time.h"
 
@@ -12,6 +13,8 @@ struct Settings {
   // Set by the user, it replaces what the upstream says of how late a sample may arrive.
   std::optional<Millis> allowed_lateness;
   std::uint64_t memory_limit = std::uint64_t{1} << 30;
+  std::string data_folder{};   // Empty: state is kept in memory only.
+  std::string upstream_url{};  // State on disk belongs to one.
 };
 
 }  // namespace precis::metrics

@@ -16,6 +16,7 @@ class Store {
       : client_(std::move(client)), settings_(settings), meters_(meters) {}
 
   std::shared_ptr<Tenant> tenant(const http::Headers& identity);
+  std::vector<std::pair<std::string, std::shared_ptr<Tenant>>> all_tenants();
 
   // Whether to probe the upstream for one more identity that is seen for the first time. A header that differs in
   // every request would otherwise make each request pay for the probes.
@@ -26,7 +27,6 @@ class Store {
   void sweep();
 
  private:
-  std::vector<std::pair<std::string, std::shared_ptr<Tenant>>> all_tenants();
   void drop(const std::string& key);
 
   http::Client client_;

@@ -12,14 +12,9 @@ constexpr auto kSameRefresh = std::chrono::milliseconds(200);
 // What a byte of each saves, in proportion. Raw history saves little once its steps and panes are built, and a feed
 // takes all its derived state with it.
 constexpr double kHistoryCost = 0.001;
-constexpr double kDerivedCost = 20;
 constexpr double kFeedCost = 40;
 
 }  // namespace
-
-double worth(double rebuild_cost_per_byte, Instant used_at) {
-  return rebuild_cost_per_byte / (0.01 + std::max(0.0, seconds(millis(Clock::now() - used_at))));
-}
 
 Tenant::Tenant(const http::Client& client, const http::Headers& identity, const Settings& settings, Meters& meters)
     : upstream(client, identity),
@@ -77,19 +72,6 @@ std::shared_ptr<Feed> Tenant::feed(const std::string& key, const promql::Matcher
   return feed;
 }
 
-std::shared_ptr<Derived> Tenant::derived(std::string key, std::span<const std::shared_ptr<Feed>> feeds,
-                                         MakeDerived make) {
-  for (const auto& feed : feeds) key.append(1, '\0').append(std::to_string(feed->id()));
-  const std::scoped_lock lock(mutex_);
-  DerivedEntry& entry = derived_[std::move(key)];
-  if (!entry.state) {
-    entry = {make(), {feeds.begin(), feeds.end()}};
-    for (const auto& feed : feeds) feed->add_dependent(entry.state);
-  }
-  entry.state->used_at = Clock::now();
-  return entry.state;
-}
-
 std::vector<std::pair<std::string, std::shared_ptr<Feed>>> Tenant::all_feeds() {
   const std::scoped_lock lock(mutex_);
   return {feeds_.begin(), feeds_.end()};
@@ -109,11 +91,7 @@ bool Tenant::sweep() {
            [](const auto& entry) { return Clock::now() > entry.second->used_at.load() + entry.second->patience(); });
   Clock::duration patience = TrackedQuery::kLeastPatience;
   for (const auto& [key, query] : queries_) patience = std::max(patience, query->patience());
-  erase_if(derived_, [&](const auto& entry) {
-    return Clock::now() > entry.second.state->used_at.load() + patience ||
-           std::ranges::any_of(entry.second.feeds, &std::weak_ptr<Feed>::expired);
-  });
-  return !queries_.empty() || !feeds_.empty() || !derived_.empty();
+  return derived.sweep(patience) || !queries_.empty() || !feeds_.empty();
 }
 
 void Tenant::list_evictable(std::vector<Evictable>& list) {
@@ -126,19 +104,13 @@ void Tenant::list_evictable(std::vector<Evictable>& list) {
     }
     list.push_back({worth(kFeedCost, feed->used_at), [this, key] { drop_feed(key); }});
   }
-  const auto erasing = [this](auto& map, const auto& key) {
-    return [this, &map, key] {
-      const std::scoped_lock lock(mutex_);
-      map.erase(key);
-    };
-  };
+  derived.list_evictable(list);
   const std::scoped_lock lock(mutex_);
-  for (const auto& [key, entry] : derived_) {
-    const bool orphaned = std::ranges::any_of(entry.feeds, &std::weak_ptr<Feed>::expired);
-    list.push_back({orphaned ? 0 : worth(kDerivedCost, entry.state->used_at), erasing(derived_, key)});
-  }
   for (const auto& [key, query] : queries_) {
-    list.push_back({worth(kFeedCost, query->used_at), erasing(queries_, key)});
+    list.push_back({worth(kFeedCost, query->used_at), [this, key] {
+                      const std::scoped_lock erasing(mutex_);
+                      queries_.erase(key);
+                    }});
   }
 }
 

@@ -7,19 +7,11 @@
 #include <memory>
 #include <mutex>
 
+#include "metrics/derived_store.h"
 #include "metrics/feed.h"
 #include "metrics/tracked_query.h"
 
 namespace precis::metrics {
-
-// Something that could go to free memory. What has the least worth goes first.
-struct Evictable {
-  double worth;
-  std::function<void()> evict;
-};
-
-// What a byte saves for each second that it is held, taking the time since its last use for the time to its next.
-double worth(double rebuild_cost_per_byte, Instant used_at);
 
 // What is left of planning an identity's queries together, once each that is tracked has its own part.
 struct JointPlan {
@@ -35,6 +27,7 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
   Upstream upstream;
   Watch watch;
   RemoteReader reader;
+  DerivedStore derived;
   std::atomic<Instant> used_at = Clock::now();
   std::atomic<bool> has_asked = false;
 
@@ -53,6 +46,13 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
     std::map<std::string, Listing> listings;
   } planning;
 
+  struct {
+    std::timed_mutex opening;
+    std::atomic<bool> is_open = false;
+    std::string file;  // Set before it is open.
+    Instant saved_at;  // Only the thread that saves uses it.
+  } on_disk;
+
   using MakeQuery = absl::FunctionRef<std::shared_ptr<TrackedQuery>()>;
   // Makes it if it is new, or was compiled for another profile.
   std::shared_ptr<TrackedQuery> query(const QueryRequest& request, const Profile& profile, MakeQuery make);
@@ -63,24 +63,14 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
 
   std::shared_ptr<Feed> find_feed(const std::string& key);
   std::shared_ptr<Feed> feed(const std::string& key, const promql::Matchers& matchers);
-
-  using MakeDerived = absl::FunctionRef<std::shared_ptr<Derived>()>;
-  // State that `make` gives the first time, and that hears of changes to these feeds from then on.
-  std::shared_ptr<Derived> derived(std::string key, std::span<const std::shared_ptr<Feed>> feeds, MakeDerived make);
+  std::vector<std::pair<std::string, std::shared_ptr<Feed>>> all_feeds();
+  void drop_feed(const std::string& key);
 
   // Drops what no query has wanted for a while. Says whether anything is left.
   bool sweep();
   void list_evictable(std::vector<Evictable>& list);
 
  private:
-  struct DerivedEntry {
-    std::shared_ptr<Derived> state;
-    std::vector<std::weak_ptr<Feed>> feeds;
-  };
-
-  std::vector<std::pair<std::string, std::shared_ptr<Feed>>> all_feeds();
-  void drop_feed(const std::string& key);
-
   const Settings& settings_;
   Meters& meters_;
   Share memory_;
@@ -88,7 +78,6 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
   std::mutex mutex_;
   boost::unordered_flat_map<std::pair<std::string, promql::Setting>, std::shared_ptr<TrackedQuery>> queries_;
   boost::unordered_flat_map<std::string, std::shared_ptr<Feed>> feeds_;
-  boost::unordered_flat_map<std::string, DerivedEntry> derived_;
   std::weak_ptr<TrackedQuery> last_query_;
   Instant last_activity_;
 };

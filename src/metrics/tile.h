@@ -2,6 +2,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "http/body_writer.h"
@@ -38,6 +39,12 @@ class Tile {
   std::string_view deflated() const { return deflated_; }
 
   std::size_t bytes() const;
+
+  void save(auto& archive) const { archive(values_, slack_ ? std::optional(*slack_) : std::nullopt); }
+  void load(auto& archive) {
+    archive(values_);
+    if (const auto slack = archive.template take<std::optional<Values>>()) slack_ = std::make_unique<Values>(*slack);
+  }
 
  private:
   using Values = std::array<double, kSteps>;

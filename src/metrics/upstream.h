@@ -20,6 +20,8 @@ class Upstream {
  public:
   Upstream(http::Client client, http::Headers identity) : client_(std::move(client)), identity_(std::move(identity)) {}
 
+  const http::Headers& identity() const { return identity_; }
+
   // Adds the identity's headers. The response may have any status.
   http::Response send(http::Request request, const Cancellation& cancellation) const;
   static void require_success(http::Response& response, std::string_view path);

@@ -48,6 +48,8 @@ Time time_of(double gauge) {
   return std::abs(gauge) < static_cast<double>(kLatest) ? static_cast<Time>(gauge) : kEarliest;
 }
 
+}  // namespace
+
 // Moving the head into a block adds one block and changes no sample. Any other change of blocks may hide a backfill.
 bool history_may_differ(const Signals& before, const Signals& now) {
   const double compactions = now.compactions - before.compactions;
@@ -57,8 +59,6 @@ bool history_may_differ(const Signals& before, const Signals& now) {
   return !explained || now.start_time != before.start_time || now.deletes != before.deletes ||
          now.retentions != before.retentions || now.oldest != before.oldest;
 }
-
-}  // namespace
 
 std::optional<Signals> parse_signals(std::string_view page) {
   Signals signals;
@@ -156,6 +156,7 @@ Sighting Watch::look_again(const Cancellation& cancellation) {
   const bool settled = signals && signals->open_appends == 0 && signals->appended > 0;
   next.settled_appends = settled ? std::optional(signals->appended) : std::nullopt;
   next.is_watched = signals.has_value();
+  next.signals = changed_at_ < unsettled_until_ ? std::nullopt : signals;
   signals_ = signals;
   return next;
 }

@@ -31,6 +31,9 @@ struct Signals {
 // Nothing unless it is the /metrics page of a Prometheus server.
 std::optional<Signals> parse_signals(std::string_view page);
 
+// Whether anything but ordinary and out-of-order writes may have happened in between.
+bool history_may_differ(const Signals& before, const Signals& now);
+
 // One look at the upstream.
 struct Sighting {
   Instant began;
@@ -41,10 +44,11 @@ struct Sighting {
   Time sealed_before = kEarliest;
   // Each grows when anything may have changed, or when the out-of-order window may have.
   std::uint64_t history_epoch = 0;
-  std::uint64_t out_of_order_epoch = 0;
+  std::uint64_t out_of_order_epoch = 1;
   // The number of samples ever appended, if no append was under way. While it stands still, nothing is new.
   std::optional<double> settled_appends{};
   bool is_watched = false;  // The upstream shows when old data changes. Otherwise there is only the user's word.
+  std::optional<Signals> signals{};  // Unset also while a change that they showed may still be under way.
 };
 
 // Follows one identity's upstream for restarts, reloads, deletes, backfills, retention and out-of-order writes.
@@ -55,6 +59,12 @@ class Watch {
 
   // A sighting that began at `not_before` or later. Callers share one look. Fails if precis cannot serve this upstream.
   std::shared_ptr<const Sighting> look(Instant not_before, const Cancellation& cancellation);
+
+  // Null before the first look.
+  std::shared_ptr<const Sighting> last() {
+    const std::scoped_lock lock(mutex_);
+    return sighting_;
+  }
 
  private:
   std::shared_ptr<const Sighting> cached(Instant not_before);

@@ -190,7 +190,9 @@ class MetricWays {
       }
     };
     const Millis behind = std::max<Millis>(demand_.offset, 0);
-    return {site_.memo.build(wanted, price), real(for_one_query ? reach() : demand_.window + behind)};
+    // With no raw data, a step that is lost must be had from the panes again.
+    const Millis held = site_.deployment.raw_data_retained ? demand_.window : reach();
+    return {site_.memo.build(wanted, price), real(for_one_query ? reach() : held + behind)};
   }
 
   // One evaluation computes only the steps that it has not kept.

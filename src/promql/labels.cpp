@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace precis::promql {
 
 bool is_plain_label_name(std::string_view name) {
@@ -13,6 +15,15 @@ bool is_plain_label_name(std::string_view name) {
 
 bool is_supported_label(std::string_view name, std::string_view value) {
   return !name.empty() && name != "__type__" && name != "__unit__" && !name.contains('\0') && !value.contains('\0');
+}
+
+Labels Labels::from_bytes(std::string_view bytes) {
+  if (std::ranges::count(bytes, '\0') % 2 != 0 || !(bytes.empty() || bytes.ends_with('\0'))) {
+    fail(ErrorCode::Corrupt, "a set of labels is malformed");
+  }
+  Labels labels;
+  labels.bytes_ = bytes;
+  return labels;
 }
 
 std::string_view Labels::get(std::string_view name) const {

@@ -41,6 +41,9 @@ class Labels {
     const char* at_;
   };
 
+  // From what `bytes()` gave.
+  static Labels from_bytes(std::string_view bytes);
+
   Iterator begin() const { return Iterator(bytes_.data()); }
   Iterator end() const { return Iterator(bytes_.data() + bytes_.size()); }
   std::string_view bytes() const { return bytes_; }
@@ -57,6 +60,9 @@ class Labels {
     bytes_.append(value).push_back('\0');
   }
   void clear() { bytes_.clear(); }
+
+  void save(auto& archive) const { archive(bytes_); }
+  void load(auto& archive) { *this = from_bytes(archive.template take<std::string>()); }
 
   auto operator<=>(const Labels&) const = default;
   friend std::size_t hash_value(const Labels& labels) { return std::hash<std::string>()(labels.bytes_); }

@@ -66,8 +66,7 @@ Value through(const Function& function, Value input) {
   return {result, spread};
 }
 
-[[noreturn]] inline void undecided(std::string_view outcome) {
-  fail(ErrorCode::Undecided, std::string(outcome) + " depends on the upstream's last bits or its order of series");
-}
+// Fails, unless an OwnVerdict holds.
+void undecided(std::string_view outcome);
 
 }  // namespace precis::promql

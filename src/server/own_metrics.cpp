@@ -36,6 +36,10 @@ std::string own_metrics(const QueryCounts& queries, const metrics::Meters& meter
          single("remote_read_bytes_total", "Bytes of raw samples received.", meters.read_bytes) +
          single("tail_reads_total", "Rereads of an open window that fetched only its newest samples.",
                 meters.tail_reads) +
+         by_label("pushed_samples_total", "Samples of remote writes, by what became of them.", "fate",
+                  metrics::kFateNames, meters.pushed_samples) +
+         single("spared_reads_total", "Rereads that remote writes made needless.", meters.spared_reads) +
+         single("disk_failures_total", "State files that could not be read or written.", meters.disk_failures) +
          single("rechecks_total", "Times that the upstream showed a sign that old data had changed.", meters.rechecks) +
          single("background_runs_total", "Queries run ahead of their requests.", meters.background_runs) +
          single("delegated_queries_total", "Queries sent to the upstream for steps to keep.",

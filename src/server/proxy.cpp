@@ -10,7 +10,9 @@
 
 #include "promql/accuracy.h"
 #include "server/identity.h"
+#include "server/listing_endpoint.h"
 #include "server/query_request.h"
+#include "server/write_endpoint.h"
 
 namespace precis::server {
 namespace {
@@ -44,7 +46,11 @@ http::Response refusal(const Error& error) {
 http::Response Proxy::handle(http::Request& request, const Cancellation& cancellation) {
   const std::string_view path = request.path();
   if (path == "/api/v1/query" || path == "/api/v1/query_range") return query(request, cancellation);
-  if (!path.starts_with("/precis/")) return relay(request, "it is not a query", cancellation);
+  if (path == "/precis/write" || (!upstream_ && path == "/api/v1/write")) return take_remote_write(request, service_);
+  if (!upstream_)
+    if (auto l = list_kept(request, dynamic_cast<standalone::Service&>(service_), cancellation))
+      return with_body("application/json", *l);
+  if (upstream_ && !path.starts_with("/precis/")) return relay(request, "it is not a query", cancellation);
   Result<http::Response> response = attempt([&] { return own_endpoint(request); });
   return response ? *std::move(response) : refusal(response.error());
 }
@@ -60,6 +66,7 @@ http::Response Proxy::query(http::Request& request, const Cancellation& cancella
 
   const Error& reason = response.error();
   if (reason.code == ErrorCode::Cancelled) throw Failure(reason);
+  if (!upstream_) return refusal(reason);
   if (mode == "strict") {
     http::Response refused = refusal({reason.code, "strict mode does not forward: " + reason.message});
     refused.headers.add(kReasonHeader, http::printable(reason.message));
@@ -102,7 +109,7 @@ Result<http::Response> Proxy::answer(const http::Request& request, bool strict, 
 http::Response Proxy::relay(http::Request& request, std::string_view reason, const Cancellation& cancellation) const {
   request.headers = request.headers.end_to_end();
   request.headers.remove(kModeHeader);
-  Result<http::Response> relayed = attempt([&] { return upstream_.send(request, cancellation); });
+  Result<http::Response> relayed = attempt([&] { return upstream_->send(request, cancellation); });
   http::Response response =
       relayed ? *std::move(relayed)
               : error_response(503, "unavailable", "the upstream did not answer: " + relayed.error().message);

@@ -9,7 +9,8 @@ namespace precis::server {
 // Answers the queries that precis can, serves its own endpoints, and relays everything else to the upstream.
 class Proxy {
  public:
-  Proxy(http::Client upstream, metrics::Service& service) : upstream_(std::move(upstream)), service_(service) {}
+  Proxy(std::optional<http::Client> upstream, metrics::Backend& service)
+      : upstream_(std::move(upstream)), service_(service) {}
 
   http::Response handle(http::Request& request, const Cancellation& cancellation);
 
@@ -19,8 +20,8 @@ class Proxy {
   http::Response relay(http::Request& request, std::string_view reason, const Cancellation& cancellation) const;
   http::Response own_endpoint(const http::Request& request);
 
-  http::Client upstream_;
-  metrics::Service& service_;
+  std::optional<http::Client> upstream_;
+  metrics::Backend& service_;
   QueryCounts queries_{};
 };
 

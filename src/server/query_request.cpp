@@ -147,4 +147,15 @@ Result<ParsedQuery> parse_query_request(const http::Request& request) {
   return attempt([&] { return read(request); });
 }
 
+ParsedListing parse_listing_request(const http::Request& request) {
+  const http::Form parameters = parameters_of(request);
+  ParsedListing parsed{
+      {},
+      {time_parameter(parameters, "start").value_or(kEarliest), time_parameter(parameters, "end").value_or(kLatest)}};
+  for (const auto& [name, value] : parameters) {
+    if (name == "match[]") parsed.selectors.push_back(value);
+  }
+  return parsed;
+}
+
 }  // namespace precis::server

@@ -17,4 +17,11 @@ struct ParsedQuery {
 // it, or if anything in it could change the answer in a way that precis does not follow.
 Result<ParsedQuery> parse_query_request(const http::Request& request);
 
+struct ParsedListing {
+  std::vector<std::string> selectors;
+  Interval span;
+};
+// For a request that lists series or labels. Fails on a malformed one.
+ParsedListing parse_listing_request(const http::Request& request);
+
 }  // namespace precis::server

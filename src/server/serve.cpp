@@ -9,6 +9,7 @@
 #include "server/proxy.h"
 #include "server/table_service.h"
 #include "server/workload_file.h"
+#include "standalone/service.h"
 
 namespace precis::server {
 namespace {
@@ -17,8 +18,8 @@ std::uint64_t memory_limit_of(const ServeOptions& options, const planner::Worklo
   return options.memory_limit.value_or(workload.memory_limit.value_or(metrics::Settings().memory_limit));
 }
 
-std::unique_ptr<metrics::Service> start_service(const http::Client& upstream, const ServeOptions& options,
-                                                planner::Workload workload) {
+std::unique_ptr<metrics::Backend> start_service(const std::optional<http::Client>& upstream,
+                                                const ServeOptions& options, planner::Workload workload) {
   for (const planner::WorkloadQuery& query : workload.queries) {
     if (query.language == planner::Language::Sql && options.data_folder.empty()) query.refuse("SQL needs --data-dir");
   }
@@ -26,7 +27,13 @@ std::unique_ptr<metrics::Service> start_service(const http::Client& upstream, co
   settings.max_staleness = options.max_staleness.value_or(settings.max_staleness);
   settings.allowed_lateness = options.allowed_lateness;
   settings.memory_limit = memory_limit_of(options, workload);
-  return std::make_unique<metrics::Service>(upstream, settings, std::move(workload));
+  settings.data_folder = options.data_folder;
+  settings.upstream_url = options.upstream.url;
+  if (!upstream)
+    return std::make_unique<standalone::Service>(
+        settings, std::move(workload),
+        options.drop_unplanned ? standalone::Unplanned::Drop : standalone::Unplanned::Refuse);
+  return std::make_unique<metrics::Service>(*upstream, settings, std::move(workload));
 }
 
 // The usual soft limit of 1,024 is less than the connections that are allowed.
@@ -47,6 +54,7 @@ Result<void> serve(const ServeOptions& options) {
   sigaddset(&stop_signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   allow_all_files();
+  std::signal(SIGXFSZ, SIG_IGN);
 
   return attempt([&] {
     if (options.upstream.url.empty() && options.data_folder.empty()) {
@@ -57,11 +65,12 @@ Result<void> serve(const ServeOptions& options) {
     const planner::Workload workload = from_workload(options.workload_file, [&] {
       return options.workload_file.empty() ? planner::Workload() : read_workload_file(options.workload_file);
     });
-    std::unique_ptr<metrics::Service> service;
+    std::unique_ptr<metrics::Backend> service;
     std::optional<Proxy> proxy;
-    if (upstream) {
-      service = from_workload(options.workload_file, [&] { return start_service(*upstream, options, workload); });
-      proxy.emplace(*upstream, *service);
+    if (upstream ||
+        std::ranges::any_of(workload.queries, [](auto& q) { return q.language != planner::Language::Sql; })) {
+      service = from_workload(options.workload_file, [&] { return start_service(upstream, options, workload); });
+      proxy.emplace(upstream, *service);
     }
     std::optional<TableService> tables;
     if (!options.data_folder.empty()) tables.emplace(options, workload, memory_limit_of(options, workload));

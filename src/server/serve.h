@@ -16,6 +16,7 @@ struct ServeOptions {
   std::optional<Millis> allowed_lateness;
   std::optional<std::uint64_t> memory_limit;  // Unset: the workload's, or else the default.
   std::string data_folder;
+  bool drop_unplanned = false;
   std::string token_file;
   std::optional<Millis> sql_timeout;
 };

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 
 #include "base/error.h"
 
@@ -54,6 +55,8 @@ class [[nodiscard]] AccuracyTarget {
   std::optional<Guarantee> needs(AccuracyMetric offered, std::optional<double> values) const;
 
   bool operator==(const AccuracyTarget&) const = default;
+
+  auto fields(this auto& self) { return std::tie(self.max_error_, self.failure_probability_, self.metric_, self.scope_); }
 
  private:
   AccuracyTarget with(auto field, auto value) const {

@@ -48,6 +48,8 @@ class Counter {
   double lost() const { return lost_; }
   bool lost_is_whole() const { return lost_is_whole_; }
 
+  auto fields(this auto& self) { return std::tie(self.first_, self.last_, self.lost_, self.count_, self.resets_, self.changes_, self.lost_is_whole_); }
+
  private:
   void step(double before, double after) {
     changes_ += before != after && !(std::isnan(before) && std::isnan(after)) ? 1 : 0;

@@ -31,6 +31,8 @@ class Extremes {
   double least() const { return least_ <= greatest_ ? least_ : kNaN; }
   double greatest() const { return least_ <= greatest_ ? greatest_ : kNaN; }
 
+  auto fields(this auto& self) { return std::tie(self.least_, self.greatest_, self.count_); }
+
  private:
   double least_ = kInfinity;
   double greatest_ = -kInfinity;

@@ -25,6 +25,8 @@ class Latest {
   static std::size_t bytes() { return sizeof(Latest); }
   Samples samples() const { return Samples(newest_).last(std::min(count_, newest_.size())); }
 
+  auto fields(this auto& self) { return std::tie(self.newest_, self.count_); }
+
  private:
   std::array<Sample, 2> newest_{};
   std::size_t count_ = 0;

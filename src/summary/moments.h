@@ -24,6 +24,8 @@ class Moments {
   double time_variance() const { return time_spread_ / static_cast<double>(count()); }
   double slope() const { return joint_spread_ / time_spread_; }
 
+  auto fields(this auto& self) { return std::tie(self.range_, self.origin_, self.mean_time_, self.mean_value_, self.time_spread_, self.value_spread_, self.joint_spread_); }
+
  private:
   Extremes range_;
   Time origin_ = 0;  // Times count from the first sample, where doubles are still fine enough.

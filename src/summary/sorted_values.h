@@ -50,6 +50,20 @@ class SortedValues {
   // Needs at least one value.
   double quantile(double rank) const;
 
+ 
+
+  void save(auto& archive) const {
+    archive.count(count_);
+    for (const Run& run : runs_) {
+      for (const std::uint64_t key : std::span(run.keys.get(), run.size)) archive(from_sort_key(key));
+    }
+  }
+  void load(auto& archive) {
+    std::vector<Sample> samples;
+    for (std::size_t left = archive.count(); left > 0; --left) archive(samples.emplace_back().value);
+    add(samples);
+  }
+
  private:
   struct Run {
     std::shared_ptr<const std::uint64_t[]> keys;

@@ -53,6 +53,8 @@ class Sum {
     return kUlp * (std::abs(total_.value()) + (static_cast<double>(count()) * corrections));
   }
 
+  auto fields(this auto& self) { return std::tie(self.total_, self.range_, self.grain_); }
+
  private:
   static constexpr int kCoarsest = 2048;
 

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "metrics/backend.h"
+
+namespace precis::server {
+
+// Takes a remote write, 1.0 or 2.0, from a client that is allowed to write.
+http::Response take_remote_write(http::Request& request, metrics::Backend& backend);
+
+}  // namespace precis::server
