@@ -14,7 +14,7 @@ FLAGS_fuzz := -DCMAKE_CXX_COMPILER=$(CURDIR)/.env/bin/clang++-22 -DPRECIS_SANITI
   -DCMAKE_CXX_FLAGS="-O1 -g1 -isystem $(CURDIR)/.env/include" -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath,$(CURDIR)/.env/lib"
 SANITIZER ?= address
 
-.PHONY: build demo test conformance fuzz sanitize bench lint format peers clean
+.PHONY: build demo test conformance fuzz sanitize bench soak lint format peers clean
 
 build: build/release/build.ninja
 	.env/bin/ninja -C build/release precis
@@ -52,6 +52,10 @@ bench: build
 	scripts/peers.sh prometheus-3 victoria-metrics
 	.env/bin/ninja -C build/release sketch-bench
 	.env/bin/python -m bench $(ONLY)
+
+soak: build
+	scripts/peers.sh prometheus-3
+	.env/bin/python -m bench.soak
 
 lint: build/release/build.ninja
 	@.env/bin/clang-format --dry-run --Werror $(CPP_FILES)

@@ -35,16 +35,20 @@ def labels_of(number: int) -> bytes:
 
 def scrapes(series: int, first: int) -> Iterator[bytes]:
     """Counters with one sample a series in each request, as Prometheus sends them."""
-    labels = [labels_of(number) for number in range(series)]
+    size = remote_write.encode_samples([0], [0]).nbytes
+    # Only the sample at the end of each series differs from one scrape to the next.
+    rows = [remote_write.field(1, labels_of(number) + bytes(size)) for number in range(series)]
+    message = np.frombuffer(bytearray().join(rows), np.uint8)
+    ends = np.cumsum([0, *map(len, rows)])
     chance = np.random.default_rng(1)
-    values = np.zeros((series, 1))
-    offsets = np.arange(series).reshape(-1, 1) // 200 * 7 % 1000 + 1
+    values = np.zeros(series)
+    offsets = np.arange(series) // 200 * 7 % 1000 + 1
     for scrape in range(SCRAPES[series]):
-        values += chance.integers(0, 50, (series, 1))
-        times = (first + scrape * INTERVAL) * 1000 + offsets
+        values += chance.integers(0, 50, series)
+        samples = remote_write.encode_samples((first + scrape * INTERVAL) * 1000 + offsets, values)
+        message[ends[1:, None] + np.arange(-size, 0)] = samples.view(np.uint8).reshape(-1, size)
         for at in range(0, series, BATCH):
-            part = slice(at, at + BATCH)
-            yield remote_write.compress(remote_write.encode_rows(labels[part], times[part], values[part]))
+            yield remote_write.compress(message[ends[at] : ends[at + BATCH]].tobytes())
 
 
 def run_at(series: int) -> None:

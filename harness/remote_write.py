@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import cramjam
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from harness.client import Client, Headers, Reply
 
@@ -35,16 +35,19 @@ def encode_labels(labels: Labels) -> bytes:
     )
 
 
-def encode_rows(labels: Sequence[bytes], times_ms: ArrayLike, values: ArrayLike, version: int = 1) -> bytes:
-    """One series for each entry of `labels`, with its row of `times_ms` and of `values`."""
+def encode_samples(times_ms: ArrayLike, values: ArrayLike) -> NDArray[np.void]:
     records = np.empty(np.shape(values), _SAMPLE)
     records["head"], records["value"], records["tag"] = b"\x12\x10\x09", values, 0x10
     times = np.asarray(times_ms, np.int64)
     for place in range(6):
         records["time"][..., place] = times >> 7 * place & 0x7F | (0x80 if place < 5 else 0)
-    return b"".join(
-        field(1 if version == 1 else 5, name + row.tobytes()) for name, row in zip(labels, records, strict=True)
-    )
+    return records
+
+
+def encode_rows(labels: Sequence[bytes], times_ms: ArrayLike, values: ArrayLike, version: int = 1) -> bytes:
+    """One series for each entry of `labels`, with its row of `times_ms` and of `values`."""
+    rows = zip(labels, encode_samples(times_ms, values), strict=True)
+    return b"".join(field(1 if version == 1 else 5, name + row.tobytes()) for name, row in rows)
 
 
 def encode_series(labels: Labels, samples: Iterable[tuple[float, float]]) -> bytes:

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "base/archive.h"
+#include "base/prefetch.h"
 
 namespace precis::metrics {
 namespace {
@@ -15,7 +16,7 @@ constexpr std::size_t kTailKept = 24;
 constexpr std::size_t kTailGrowth = 8;
 constexpr std::size_t kTailLimit = 64;
 // Samples that come one at a time belong to very many series, where memory counts for more.
-constexpr std::size_t kAddedTailLimit = 24;
+constexpr std::size_t kAddedTailLimit = 16;
 
 bool same(Sample left, Sample right) {
   return left.time == right.time &&
@@ -41,11 +42,6 @@ Interval difference(Samples left, Samples right) {
     right = right.first(right.size() - 1);
   }
   return times_of(left).hull(times_of(right));
-}
-
-void prefetch(std::span<const std::byte> memory) {
-  constexpr std::size_t kCacheLine = 64;
-  for (std::size_t offset = 0; offset < memory.size(); offset += kCacheLine) __builtin_prefetch(&memory[offset]);
 }
 
 bool in_order(std::span<const XorChunk> chunks) {
@@ -158,7 +154,18 @@ SeriesData::Added SeriesData::add(Sample sample) {
     if (!held.empty()) return same(held.front(), sample) ? Added::Repeated : Added::Conflicting;
     insert_late(sample);
   }
-  if (tail_.size() >= kAddedTailLimit) compress_tail(tail_.size());
+  if (tail_.size() < kAddedTailLimit) return Added::New;
+  // Each chunk costs as much as fifty samples in it, so the last one is filled up.
+  thread_local std::vector<Sample> samples;
+  samples.clear();
+  if (!chunks_.empty() && chunks_.back().count() + tail_.size() <= kChunkSamples) {
+    chunks_.back().decode(kAllTime, samples);
+    chunk_bytes_ -= chunks_.back().heap_bytes();
+    chunks_.pop_back();
+  }
+  samples.append_range(tail_);
+  tail_.clear();
+  insert(samples);
   return Added::New;
 }
 

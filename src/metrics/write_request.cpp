@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <numeric>
+#include <ranges>
 
 #include "metrics/protobuf.h"
 #include "promql/labels.h"
@@ -23,6 +25,23 @@ void require_within(std::size_t size, std::size_t limit, const char* what) {
   if (size > limit) [[unlikely]] {
     fail(ErrorCode::TooLarge, "a remote write may hold at most " + std::to_string(limit) + " " + what);
   }
+}
+
+// Most names differ in their first letter, which spares a call.
+bool precedes(std::string_view left, std::string_view right) {
+  const auto first = [](std::string_view name) { return name.empty() ? -1 : static_cast<unsigned char>(name.front()); };
+  return first(left) != first(right) ? first(left) < first(right) : left < right;
+}
+
+// Narrow counters let the compiler look at many bytes at once.
+std::size_t zeros_in(std::string_view text) {
+  std::size_t zeros = 0;
+  for (const auto part : text | std::views::chunk(std::numeric_limits<std::uint8_t>::max())) {
+    std::uint8_t found = 0;
+    for (const char letter : part) found += letter == '\0' ? 1 : 0;
+    zeros += found;
+  }
+  return zeros;
 }
 
 std::string uncompressed(std::string_view body) {
@@ -115,7 +134,7 @@ class WriteBatch::Parser {
   // Says whether each name then stands once.
   bool sort_labels() {
     const auto is_ascending = [&] {
-      return std::ranges::adjacent_find(labels_, std::greater_equal(), &promql::Label::name) == labels_.end();
+      return std::ranges::adjacent_find(labels_, std::not_fn(precedes), &promql::Label::name) == labels_.end();
     };
     if (is_ascending()) return true;
     std::ranges::sort(labels_, {}, &promql::Label::name);
@@ -138,7 +157,7 @@ class WriteBatch::Parser {
       }
       next = std::ranges::copy(value, next).out + 1;
     }
-    if (std::cmp_equal(std::count(first, first + size, '\0'), 2 * labels_.size())) return;
+    if (zeros_in({first, size}) == 2 * labels_.size()) return;
     out.resize(start);
     ends = {};
   }

@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "base/archive.h"
+#include "base/prefetch.h"
 #include "metrics/compiled_query.h"
 #include "metrics/leases.h"
 
@@ -22,6 +23,16 @@ constexpr Millis kStraggling = kMinute;
 constexpr Millis kSamplesBetweenAgeings = 48;
 constexpr std::size_t kSamplesBetweenMeasurings = 4;
 constexpr std::size_t kSeriesBytes = 350;
+
+// A series is asked for well ahead, and what it points to once it has come.
+void prefetch_after(const metrics::SeriesTable& table, Slot slot) {
+  constexpr Slot kFar = 12;
+  constexpr Slot kNear = 4;
+  if (slot + kFar >= table.slot_count()) return;
+  prefetch(std::as_bytes(std::span(&table[slot + kFar], 1)));
+  prefetch(std::as_bytes(std::span(table[slot + kNear].labels.bytes())));
+  table[slot + kNear].data.prefetch_index({kLatest, kLatest});
+}
 
 bool holds_like(const std::vector<planner::Choice>& choices, const planner::Choice& wanted) {
   return std::ranges::contains(choices, Panes::key_of(wanted), Panes::key_of);
@@ -71,6 +82,7 @@ std::optional<Slot> Inbox::find(std::string_view label_bytes) {
   const bool is_likely = likely_slot_ < table_.slot_count() && table_[likely_slot_].labels.bytes() == label_bytes;
   const std::optional<Slot> slot = is_likely ? likely_slot_ : table_.find(label_bytes);
   if (slot) likely_slot_ = *slot + 1;
+  prefetch_after(table_, likely_slot_);
   return slot;
 }
 
