@@ -2,6 +2,7 @@
 
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/strip.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <yaml-cpp/yaml.h>
@@ -138,9 +139,8 @@ WorkloadQuery read_query(const YAML::Node& node, std::size_t number) {
   query.name = section.text("name").value_or(fmt::format("query-{}", number));
   query.line = node.Mark().line + 1;
   int texts = 0;
-  for (const auto& [key, language] : {std::pair("promql", Language::PromQL),
-                                      std::pair("metricsql", Language::MetricsQL), std::pair("sql", Language::Sql)}) {
-    if (const auto text = section.text(key)) {
+  for (const Language language : {Language::PromQL, Language::MetricsQL, Language::Sql}) {
+    if (const auto text = section.text(kLanguageNames.at(std::to_underlying(language)))) {
       query.text = *text;
       query.language = language;
       ++texts;
@@ -261,16 +261,42 @@ Workload read_workload(const YAML::Node& document) {
   return workload;
 }
 
+// JSON escapes a letter such as an emoji as two halves, which YAML does not allow.
+std::string with_yaml_escapes(const std::string& text) {
+  if (!absl::StrContainsIgnoreCase(text, "\\ud") || !absl::StripLeadingAsciiWhitespace(text).starts_with('{'))
+    return text;
+  const auto half_at = [&](std::size_t place, std::uint32_t first) -> std::optional<std::uint32_t> {
+    const std::string_view escape = std::string_view(text).substr(std::min(place, text.size()), 6);
+    std::uint32_t code = 0;
+    const bool is_half =
+        escape.starts_with("\\u") && absl::SimpleHexAtoi(escape.substr(2), &code) && code - first < 0x400;
+    return is_half ? std::optional(code - first) : std::nullopt;
+  };
+  std::string joined;
+  for (std::size_t place = 0; place < text.size();) {
+    const std::optional<std::uint32_t> high = half_at(place, 0xD800);
+    const std::optional<std::uint32_t> low = high ? half_at(place + 6, 0xDC00) : std::nullopt;
+    const std::size_t length = low ? 12 : (text[place] == '\\' ? 2 : 1);
+    joined += low ? fmt::format("\\U{:08X}", 0x10000 + (*high << 10) + *low) : text.substr(place, length);
+    place += length;
+  }
+  return joined;
+}
+
 }  // namespace
 
 void WorkloadQuery::refuse(std::string_view cause) const {
   fail(ErrorCode::InvalidArgument, fmt::format("line {}: query '{}': {}", line, name, cause));
 }
 
+std::string cause_of_refusal(const Error& refusal) {
+  return std::string(absl::StripPrefix(refusal.message, "line 0: query '': "));
+}
+
 Result<Workload> parse_workload(const std::string& text) {
   return attempt([&] {
     try {
-      std::vector<YAML::Node> documents = YAML::LoadAll(text);
+      std::vector<YAML::Node> documents = YAML::LoadAll(with_yaml_escapes(text));
       std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
       if (documents.size() > 1) refuse(documents[1], "a second document begins here; a workload is one");
       return read_workload(documents.empty() ? YAML::Node() : documents.front());

@@ -14,18 +14,19 @@
 namespace precis::planner {
 
 enum class Language : std::uint8_t { PromQL, MetricsQL, Sql };
+inline constexpr std::array<const char*, 3> kLanguageNames{"promql", "metricsql", "sql"};
 
 struct WorkloadQuery {
-  std::string name;
+  std::string name{};
   int line = 0;
   Language language = Language::PromQL;
-  std::string text;
-  std::optional<Millis> every;
+  std::string text{};
+  std::optional<Millis> every{};
   Millis range = 0;
   Millis step = 0;  // Zero for an instant query.
-  std::optional<double> max_latency_ms;
-  summary::AccuracyTarget accuracy;
-  Pin pin;
+  std::optional<double> max_latency_ms{};
+  summary::AccuracyTarget accuracy{};
+  Pin pin{};
 
   // For a front end to add the demands to.
   Query to_query() const {
@@ -40,6 +41,9 @@ struct WorkloadQuery {
   // Fails with the line and the name before the cause.
   [[noreturn]] void refuse(std::string_view cause) const;
 };
+
+// What `refuse` was given, for a query that has no line and no name.
+std::string cause_of_refusal(const Error& refusal);
 
 struct Workload {
   std::vector<WorkloadQuery> queries;
