@@ -75,7 +75,13 @@ def panel(*exprs, **settings):
 
 def dashboard(*panels, variables=(), **settings):
     time_range = {"from": "now-24h", "to": "now"}
-    return {"title": "D", "refresh": "30s", "time": time_range, "panels": panels, "templating": {"list": variables}} | settings
+    return {
+        "title": "D",
+        "refresh": "30s",
+        "time": time_range,
+        "panels": panels,
+        "templating": {"list": variables},
+    } | settings
 
 
 def variable(name, value=None, **settings):
@@ -202,7 +208,9 @@ def test_variables_are_written_as_grafana_writes_them(imported):
 def test_repeated_panels_and_rows(imported):
     variables = [variable("x", ["1", "2"], multi=True), variable("y", ["a.b", "c"], multi=True)]
     row = {"type": "row", "repeat": "x", "panels": []}
-    board = dashboard(row, panel('m{x="$x",y=~"$y"}', repeat="y"), {"type": "row"}, panel('n{x=~"$x"}'), variables=variables)
+    board = dashboard(
+        row, panel('m{x="$x",y=~"$y"}', repeat="y"), {"type": "row"}, panel('n{x=~"$x"}'), variables=variables
+    )
     assert texts(imported(board)[0]) == [
         *(f'm{{x="{x}",y=~"{y}"}}' for x in "12" for y in (r"a\\.b", "c")),
         'n{x=~"(1|2)"}',
@@ -235,7 +243,9 @@ def test_a_dashboard_that_does_not_refresh(imported):
 
 def test_variables_from_the_upstream(imported, attempt, newest):
     now = time.time()
-    newest.write(*(({"__name__": "up", "job": j, "host": f"{j}.{n}"}, [(now, 1)]) for j in ("db", "api") for n in (1, 2)))
+    newest.write(
+        *(({"__name__": "up", "job": j, "host": f"{j}.{n}"}, [(now, 1)]) for j in ("db", "api") for n in (1, 2))
+    )
     variables = [
         variable("job", query={"query": "label_values(up, job)"}),
         variable("host", query='label_values(up{job="$job"}, host)', includeAll=True),
@@ -314,7 +324,7 @@ def test_a_file_that_cannot_be_used_fails_with_the_cause(attempt, content, cause
 
 def test_whatever_imports_from_a_mangled_dashboard_also_plans(attempt):
     chance = random.Random(1)
-    junk = [None, True, -1, 0, 1e300, "", "$a", "${a:odd}", "now-9999y", "\U0001f600\x1b\"\\", [], {}, ["$__all"], [[]]]
+    junk = [None, True, -1, 0, 1e300, "", "$a", "${a:odd}", "now-9999y", '\U0001f600\x1b"\\', [], {}, ["$__all"], [[]]]
 
     def mangled(value):
         if chance.random() < 0.04:

@@ -149,3 +149,17 @@ def test_calibrated_costs_go_into_a_workload(newest_loaded):
 
     missing = subprocess.run([*command[:-1], "absent"], capture_output=True, text=True, check=False)
     assert missing.returncode == 1 and "no recent series" in missing.stderr
+
+
+def test_json_may_spell_a_letter_in_two_halves():
+    name = "\U0001f4c8 \\ud83d\\udcc8"
+    assert plan({"queries": [p(99, name=name)]})["queries"][0]["name"] == name
+
+
+def test_the_json_has_what_a_graph_needs():
+    sketched, _ = plan(RANKS)["queries"]
+    assert (sketched["reads"], sketched["accuracy"]["accuracy_metric"]) == ([], "rank")
+    assert sketched["raw_latency_ms"] > sketched["latency_ms"]
+    (forwarded,) = plan({"queries": [p(99)], "sources": DENSE}, "--memory-limit", "1MiB")["queries"]
+    assert (forwarded["reads"], forwarded["accuracy"]) == (["latency"], None)
+    assert forwarded["raw_latency_ms"] == forwarded["latency_ms"]

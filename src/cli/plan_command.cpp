@@ -3,6 +3,7 @@
 #include "cli/command.h"
 #include "planner/report.h"
 #include "server/front_ends.h"
+#include "server/page_html.h"
 #include "server/workload_file.h"
 
 namespace precis::cli {
@@ -29,6 +30,7 @@ std::string report(const PlanFlags& flags) {
 
   const planner::Plan plan = value_or_fail(planner::plan(queries, workload.facts, deployment, options));
   if (flags.format == "json") return report_json(queries, plan) + '\n';
+  if (flags.format == "html") return server::page_html(report_json(queries, plan));
   if (flags.format == "dot") return report_dot(queries, plan);
   return report_text(queries, plan, flags.why ? planner::Detail::Rejections : planner::Detail::Brief);
 }
@@ -38,7 +40,7 @@ void add_plan_flags(CLI::App& plan, PlanFlags& flags) {
       ->required()
       ->type_name("FILE");
   plan.add_option("--format", flags.format, "How to print the plan")
-      ->check(CLI::IsMember({"text", "json", "dot"}))
+      ->check(CLI::IsMember({"text", "json", "dot", "html"}))
       ->capture_default_str();
   plan.add_flag("--why", flags.why, "In the text, say why each other candidate lost; the JSON always does");
   plan.add_flag("--exhaustive", flags.exhaustive, "Try every plan, as a check on the search");

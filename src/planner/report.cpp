@@ -58,6 +58,44 @@ json::array array_of_groups(const QueryGroups& groups) {
 
 std::uint64_t whole(double amount) { return static_cast<std::uint64_t>(std::min(amount, 1e19)); }
 
+std::string what_is(const Summary& summary) {
+  if (!summary.form) return "steps of " + (summary.of.empty() ? summary.scan.name() : summary.of);
+  return fmt::format("{} of {}{}{}", describe_form(*summary.form), summary.of.empty() ? "" : summary.of + " in ",
+                     summary.scan.name(), summary.keys ? fmt::format(" by ({})", fmt::join(*summary.keys, ", ")) : "");
+}
+
+std::string how_cut(const Summary& summary) {
+  if (summary.pane == 0) return "";
+  const std::string cut =
+      summary.form ? describe_panes(summary.pane, summary.levels) : "each " + format_duration(summary.pane);
+  return cut + " over " + format_duration(summary.reach);
+}
+
+// What a query reads for each answer, rather than through a summary.
+std::set<std::string> direct_reads(const Query& query, const QueryPlan& plan) {
+  std::set<std::string> reads;
+  for (std::size_t place = 0; place < query.demands.size(); ++place) {
+    const Demand& demand = query.demands[place];
+    const Choice* choice = plan.served ? &plan.demands[place].choice : nullptr;
+    const bool is_stored =
+        choice != nullptr &&
+        (!choice->forms.empty() || (demand.step != 0 && choice->materialization != Materialization::Query));
+    if (demand.kind == SourceKind::Results || is_stored) continue;
+    reads.insert(Scan{demand.source, choice != nullptr ? choice->filter : demand.filter}.name());
+  }
+  return reads;
+}
+
+json::value to_json(const summary::AccuracyTarget& target) {
+  if (target.is_exact()) return nullptr;
+  json::object object{{"max_error", target.error_bound()},
+                      {"failure_probability", target.allowed_failure()},
+                      {"accuracy_scope", summary::kScopeNames.at(std::to_underlying(target.scope()))}};
+  if (const auto metric = target.metric())
+    object["accuracy_metric"] = summary::kMetricNames.at(std::to_underlying(*metric));
+  return object;
+}
+
 json::object to_json(const Query& query, const QueryPlan& plan) {
   json::array rejected;
   for (const auto& [candidate, reason] : plan.rejected)
@@ -67,7 +105,11 @@ json::object to_json(const Query& query, const QueryPlan& plan) {
                       {"every", duration_or_null(query.every)},
                       {"execution", execution_of(query, plan)},
                       {"accepted", accepted(query, plan)},
-                      {"latency_ms", plan.latency / 1e6}};
+                      {"latency_ms", plan.latency / 1e6},
+                      {"raw_latency_ms", plan.raw_latency / 1e6}};
+  object["accuracy"] = to_json(query.accuracy);
+  object["step"] = duration_or_null(query.demands.empty() ? 0 : query.demands.back().step);
+  object["reads"] = array_of(direct_reads(query, plan));
   object["summaries"] = array_of(plan.summaries | std::views::transform(id_of));
   object["rejected"] = std::move(rejected);
   return object;
@@ -81,6 +123,8 @@ json::object to_json(std::size_t number, const Summary& summary, const Prices& p
   return {{"id", id_of(number)},
           {"family", summary.form ? summary.form->name() : "KeptSteps"},
           {"parameters", std::move(parameters)},
+          {"description", what_is(summary)},
+          {"scan", summary.scan.name()},
           {"source", summary.scan.source},
           {"filter", array_of(summary.scan.filter | std::views::transform(&Condition::text))},
           {"of", summary.of.empty() ? json::value() : json::value(summary.of)},
@@ -92,26 +136,6 @@ json::object to_json(std::size_t number, const Summary& summary, const Prices& p
           {"materialization", name_of(summary.materialization)},
           {"memory_bytes", whole(summary.usage.memory)},
           {"cost_per_second", prices.of(summary.usage)}};
-}
-
-// A name or a query may hold anything, and must stay one line of plain text.
-std::string one_line(std::string_view text) {
-  std::string line(text);
-  std::ranges::replace_if(line, [](unsigned char letter) { return absl::ascii_iscntrl(letter); }, ' ');
-  return line;
-}
-
-std::string what_is(const Summary& summary) {
-  if (!summary.form) return "steps of " + (summary.of.empty() ? summary.scan.name() : summary.of);
-  return fmt::format("{} of {}{}{}", describe_form(*summary.form), summary.of.empty() ? "" : summary.of + " in ",
-                     summary.scan.name(), summary.keys ? fmt::format(" by ({})", fmt::join(*summary.keys, ", ")) : "");
-}
-
-std::string how_cut(const Summary& summary) {
-  if (summary.pane == 0) return "";
-  const std::string cut =
-      summary.form ? describe_panes(summary.pane, summary.levels) : "each " + format_duration(summary.pane);
-  return cut + " over " + format_duration(summary.reach);
 }
 
 using Row = std::vector<std::string>;
@@ -135,10 +159,6 @@ std::string table(std::string_view title, const std::vector<Row>& rows, Below be
     text.append(absl::StripTrailingAsciiWhitespace(line)).append("\n").append(below(index++));
   }
   return text;
-}
-
-std::string counted(std::size_t count, std::string_view one, std::string_view many) {
-  return fmt::format("{} {}", count, count == 1 ? one : many);
 }
 
 std::string headline(const Plan& plan) {
@@ -176,7 +196,8 @@ std::string report_json(std::span<const Query> queries, const Plan& plan) {
   for (const Summary& summary : plan.summaries) summaries.push_back(to_json(summaries.size(), summary, plan.prices));
   json::array scans;
   for (const auto& [scan, volume, usage] : plan.scans) {
-    scans.push_back({{"source", scan.source},
+    scans.push_back({{"name", scan.name()},
+                     {"source", scan.source},
                      {"filter", array_of(scan.filter | std::views::transform(&Condition::text))},
                      {"series", whole(volume.series)},
                      {"interval", format_duration(volume.interval)},
@@ -241,8 +262,8 @@ std::string report_dot(std::span<const Query> queries, const Plan& plan) {
   std::string nodes;
   std::set<std::string> edges;
   std::map<std::string, std::size_t> sources;
-  const auto source_id = [&](const Scan& scan) {
-    const auto [entry, is_new] = sources.try_emplace(scan.name(), sources.size() + 1);
+  const auto source_id = [&](const std::string& scan) {
+    const auto [entry, is_new] = sources.try_emplace(scan, sources.size() + 1);
     if (is_new) nodes += fmt::format("  r{} [shape=cylinder, label={}];\n", entry->second, dot_label({entry->first}));
     return fmt::format("r{}", entry->second);
   };
@@ -252,21 +273,14 @@ std::string report_dot(std::span<const Query> queries, const Plan& plan) {
         "  {} [shape=box, style=\"rounded,filled\", fillcolor=\"#dbeafe\", label={}];\n", id,
         dot_label({id + ": " + what_is(summary), how_cut(summary),
                    fmt::format("{}, {}", name_of(summary.materialization), describe_bytes(summary.usage.memory))}));
-    edges.insert(fmt::format("  {} -> {};\n", source_id(summary.scan), id));
+    edges.insert(fmt::format("  {} -> {};\n", source_id(summary.scan.name()), id));
     for (const std::size_t reader : summary.readers) edges.insert(fmt::format("  {} -> q{};\n", id, reader + 1));
   }
   for (std::size_t number = 1; const auto [query, chosen] : std::views::zip(queries, plan.queries)) {
     nodes += fmt::format("  q{} [shape=note, label={}];\n", number,
                          dot_label({query.name, std::string(execution_of(query, chosen)), accepted(query, chosen)}));
-    for (std::size_t place = 0; place < query.demands.size(); ++place) {
-      const Demand& demand = query.demands[place];
-      const Choice* choice = chosen.served ? &chosen.demands[place].choice : nullptr;
-      const bool is_stored =
-          choice != nullptr &&
-          (!choice->forms.empty() || (demand.step != 0 && choice->materialization != Materialization::Query));
-      if (demand.kind == SourceKind::Results || is_stored) continue;
-      edges.insert(fmt::format("  {} -> q{} [style=dashed];\n",
-                               source_id({demand.source, choice != nullptr ? choice->filter : demand.filter}), number));
+    for (const std::string& scan : direct_reads(query, chosen)) {
+      edges.insert(fmt::format("  {} -> q{} [style=dashed];\n", source_id(scan), number));
     }
     ++number;
   }

@@ -1,0 +1,23 @@
+# Unpacks one npm package into build/npm/NAME, once, after checking that it is the one that precis was built against.
+set(precis_npm ${PROJECT_SOURCE_DIR}/build/npm)
+
+function(precis_npm_package name version digest)
+  set(folder ${precis_npm}/${name})
+  if(EXISTS ${folder}/${digest})
+    return()
+  endif()
+  find_program(NPM npm REQUIRED)
+  set(download ${PROJECT_BINARY_DIR}/npm-download)
+  file(REMOVE_RECURSE ${folder} ${download})
+  file(MAKE_DIRECTORY ${download} ${folder})
+  execute_process(COMMAND ${NPM} pack --silent ${name}@${version} WORKING_DIRECTORY ${download}
+                  OUTPUT_VARIABLE archive OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  file(SHA256 ${download}/${archive} found)
+  if(NOT found STREQUAL digest)
+    message(FATAL_ERROR "npm's ${name}@${version} is not the package that precis was built against")
+  endif()
+  file(ARCHIVE_EXTRACT INPUT ${download}/${archive} DESTINATION ${download} TOUCH)
+  file(COPY ${download}/package/ DESTINATION ${folder})
+  file(REMOVE_RECURSE ${download})
+  file(TOUCH ${folder}/${digest})
+endfunction()
