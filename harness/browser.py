@@ -18,6 +18,7 @@ FLAGS = [
     "--disable-gpu",
     "--disable-quic",
     "--disable-dev-shm-usage",
+    "--hide-scrollbars",
     "--no-first-run",
     "--disable-background-networking",
     "--disable-component-update",
@@ -59,7 +60,6 @@ class Browser(Server):
 
     def visit(self, url: str) -> None:
         self._do("/url", url="about:blank")
-        self.errors()
         self._do("/url", url=url)
 
     def run(self, script: str, *arguments: object) -> Any:

@@ -38,12 +38,12 @@ def at_the_prompt(program, data):
     with subprocess.Popen(
         [program, "sql", "--data-dir", data], stdin=theirs, stdout=theirs, stderr=theirs, env={"TERM": "xterm"}
     ) as process:
+        os.close(theirs)
         shown = b""
         while b"precis> " not in shown:
             shown += os.read(ours, 4096)
         process.kill()
     os.close(ours)
-    os.close(theirs)
     return shown
 
 
@@ -65,7 +65,8 @@ def test_the_package_runs_wherever_it_is_unpacked(tmp_path, start, newest_loaded
     outside = [path for path in mapped if not path.startswith(str(home.resolve()))]
     assert all(re.search(r"/(ld-|lib(c|m|dl|rt|pthread|resolv|util|nss_\w+)[-.])", path) for path in outside), outside
 
-    sql = "CREATE TABLE t AS FROM range(5); CREATE MATERIALIZED VIEW v AS SELECT sum(range) FROM t; SELECT sum(range) FROM t"
+    total = "SELECT sum(range) FROM t"
+    sql = f"CREATE TABLE t AS FROM range(5); CREATE MATERIALIZED VIEW v AS {total}; {total}"
     answer = output(program, "sql", "--data-dir", tmp_path / "data", "--mode", "strict", "--format", "csv", sql, env={})
     assert answer.split()[-1] == "10"
     assert b"dumb terminal" not in at_the_prompt(program, tmp_path / "data")

@@ -6,11 +6,12 @@ import time
 
 import pytest
 from dataset import END, HOUR, every, series
+from twins import wait_until
 
 from harness.browser import CHROMEDRIVER, CHROMIUM, Browser
 from harness.client import Query
 from harness.servers import PRECIS, ROOT
-from harness.tables import Tables
+from harness.tables import Tables, run
 
 MARKUP = "</script><img src=x id=planted><b>@START@"
 PANEL = Query("sum by (job) (rate(requests_total[5m]))", END, 3 * HOUR, 60)
@@ -31,8 +32,9 @@ def chromium():
 def browser(chromium):
     yield chromium
     planted = chromium.run("return document.querySelectorAll('#planted, img').length")
-    errors = [error for error in chromium.errors() if "the server responded with a status of 4" not in error]
     chromium.visit("about:blank")
+    # The server refuses some requests, and has stopped by now.
+    errors = [error for error in chromium.errors() if "Failed to load resource" not in error]
     assert (planted, errors) == (0, [])
 
 
@@ -162,6 +164,10 @@ def test_no_identity_sees_or_measures_the_queries_of_another(newest_loaded, prec
     (query,) = seen(precis, A)["queries"]
     assert (query["text"], query["requests"], query["raw_latency_ms"]) == (PANEL.promql, 2, None)
 
+    ticks = seen(precis, A)["ticks_of_all"]
+    assert sum(tick["served"] for tick in ticks) == 2
+    assert 0 < sum(tick["reads"] for tick in ticks) <= precis.metric("precis_remote_reads_total")
+
     operator = {"X-Precis-Page-Token": TOKEN}
     (identity,) = seen(precis, operator)["identities"]
     assert identity["label"] == "x-scope-orgid: a, x-secret"
@@ -190,3 +196,12 @@ def test_sql_is_shown_only_to_clients_that_may_run_it_and_only_a_query_runs_agai
     assert tables.get("/precis/page/history?of=tables", {"Host": "example.com"}).status == 403
     assert seen(tables, B, "of=tables")["queries"] == []
     assert tables.get("/precis/page/history?of=tables", {"X-Precis-Page-Token": TOKEN}).status == 403
+
+
+def test_the_plan_of_the_tables_leaves_out_what_another_identity_asked(tables):
+    assert run("sql", "--data-dir", tables.data, "CREATE TABLE t AS FROM range(2000000)").returncode == 0
+    text = "SELECT count(DISTINCT range % 7), avg(range) AS confidential FROM t"
+    wait_until(lambda: tables.sql(text, headers=A) and b"confidential" in tables.get("/precis/sql/plan").body)
+    own, other = (tables.get("/precis/page/plan?of=tables", headers) for headers in (A, B))
+    assert [query["sql"] for query in own.json()["queries"]] == [text]
+    assert len(other.json()["queries"]) == 1 and b"confidential" not in other.body

@@ -83,7 +83,8 @@ class Dashboard {
     std::vector<Bindings> repeats;
     for (const std::string& value : variables_.selected(name)) repeats.emplace_back(outer)[name] = value;
     if (repeats.empty()) repeats.push_back(outer);
-    if ((panels_ += repeats.size()) > kMostPanels) fail(ErrorCode::TooLarge, "it has more than 100,000 panels");
+    panels_ += repeats.size();
+    if (panels_ > kMostPanels) fail(ErrorCode::TooLarge, "it has more than 100,000 panels");
     return repeats;
   }
 

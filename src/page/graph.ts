@@ -3,7 +3,7 @@
 // Past this many queries the plan is drawn a part at a time, and queries with the same inputs share a box.
 const FEW_QUERIES = 12;
 const MOST_BOXES = 60;
-const BOX_HEIGHT = { source: 56, summary: 72, query: 56 };
+const BOX_HEIGHT = { source: 56, summary: 76, query: 56 };
 const COLUMN_GAP = 44;
 const MARGIN = 14;
 const LOWEST_LONE_SOURCE = 260;
@@ -30,7 +30,7 @@ class PlanGraph {
       return `${sources[0]?.slice(0, 60) ?? "No source"}${more}: ${counted(queries.length, "query", "queries")}`;
     };
     fill(this.chooser, ...this.parts.map((part) => make("option", "", title(part))));
-    fill(byId("part-count"), `${whole(this.parts.length)} parts that share nothing, the dearest first`);
+    fill(byId("part-count"), `${whole(this.parts.length)} independent parts, the dearest first`);
     byId("parts").hidden = this.parts.length < 2;
     this.choose(queries.find((vertex) => vertex.query.name === before) ?? queries[0]);
   }
@@ -191,7 +191,8 @@ class PlanGraph {
         : `${summary.family}${summary.of ? ` of ${summary.of}` : ""}${by}`;
       return [title, `${isSteps ? "steps, " : ""}${cutOf(summary)}`, held || `built ${WHEN_BUILT.query}`];
     }
-    const { name, execution, accuracy, accepted } = vertex.query;
+    const { execution, accuracy, accepted } = vertex.query;
+    const name = withoutComments(vertex.query.name);
     if (group.length > 1) return [counted(group.length, "query", "queries"), `${execution} · ${name}, …`];
     const bound = accepted.endsWith("exact")
       ? "exact"

@@ -86,8 +86,8 @@ class Plots {
     const last = traffic.now - (traffic.now % traffic.tick);
     const first = Math.min(traffic.ticks_of_all[0]?.start ?? last, last - 120);
     const times = Array.from({ length: (last - first) / traffic.tick + 1 }, (_, index) => first + index * traffic.tick);
-    const over = (ticks: Tick[], idle: 0 | null, value: (tick: Tick, before: Tick) => number | null, until = times) => {
-      const values = new Map(ticks.map((tick, index) => [tick.start, value(tick, ticks[index - 1] ?? tick)]));
+    const over = (ticks: Tick[], idle: 0 | null, value: (tick: Tick) => number | null, until = times) => {
+      const values = new Map(ticks.map((tick) => [tick.start, value(tick)]));
       return until.map((time) => values.get(time) ?? idle);
     };
     const mean = (total: number, count: number) => (count ? total / count : null);
@@ -110,20 +110,18 @@ class Plots {
         : []),
     ]);
 
-    // The tick that is not over yet would look like a drop.
-    const past = times.slice(0, -1);
-    const count = (value: (tick: Tick, before: Tick) => number) => over(traffic.ticks_of_all, 0, value, past);
+    // The tick that is not over yet would look like a drop, unless it is the first.
+    const past = traffic.ticks_of_all[0]?.start === last ? times : times.slice(0, -1);
+    const count = (value: (tick: Tick) => number) => over(traffic.ticks_of_all, 0, value, past);
     fill(byId("load-title"), ofMetrics ? "Upstream load" : "Reads of raw rows");
     this.load.show(past, [
       { label: "Queries asked", color: "faint", dashed: true, values: count((tick) => tick.served + tick.passed) },
       {
         label: ofMetrics ? "Evaluated upstream" : "From raw rows alone",
         color: "forwarded",
-        values: count((tick, before) => tick.passed + tick.own_queries - before.own_queries),
+        values: count((tick) => tick.passed + tick.own_queries),
       },
-      ...(ofMetrics
-        ? [{ label: "Reads of samples", color: "summary", values: count((tick, before) => tick.reads - before.reads) }]
-        : []),
+      ...(ofMetrics ? [{ label: "Reads of samples", color: "summary", values: count((tick) => tick.reads) }] : []),
     ]);
   }
 }

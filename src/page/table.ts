@@ -44,7 +44,7 @@ class QueryTable {
       {
         title: "Latency",
         className: "number",
-        cell: (row) => timeCell(row.seen?.latency_ms, row.planned?.latency_ms),
+        cell: (row) => this.latencyCell(row),
         rank: (row) => -(row.seen?.latency_ms ?? row.planned?.latency_ms ?? 0),
       },
       {
@@ -55,6 +55,7 @@ class QueryTable {
       },
       { title: "Gain", className: "number gain", cell: (row) => this.gainCell(row), rank: (row) => -gainOf(row) },
     ];
+    if (isLive) this.sorted = { column: requests, sign: 1 };
     this.filter.oninput = () => this.turnTo(0);
   }
 
@@ -112,7 +113,7 @@ class QueryTable {
   }
 
   private queryCell({ text, planned, seen }: Row): Child[] {
-    const code = Object.assign(make("code", "", text), { title: text });
+    const code = Object.assign(make("code", "", withoutComments(text)), { title: text });
     const step = seen?.step ? `step ${rounded(secondsIn(seen.step))} s` : planned?.step && `step ${planned.step}`;
     const notes = [planned?.name !== text && planned?.name, planned?.every && `every ${planned.every}`, step];
     return [
@@ -126,6 +127,14 @@ class QueryTable {
     const accuracy = (row.seen ? row.seen.accuracy : planned) || "exact";
     const note = reasonOf(row) || (accuracy === "exact" ? "" : `approximate: ${accuracy}`);
     return [badge(executionOf(row)), Object.assign(make("div", "note", note), { title: note })];
+  }
+
+  // A predicted gain is reckoned from the predicted latency, so that is shown too.
+  private latencyCell(row: Row): Child[] {
+    const times = timesOf(row);
+    const beside =
+      row.seen?.latency_ms && times?.basis === "predicted" ? make("div", "note", `≈ ${timeText(times.own)}`) : null;
+    return [...timeCell(row.seen?.latency_ms, row.planned?.latency_ms), beside];
   }
 
   private gainCell(row: Row): Child[] {

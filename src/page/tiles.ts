@@ -15,13 +15,14 @@ function trafficTiles(traffic: Traffic, rows: Row[]): HTMLElement[] {
   const all = served + sum(traffic.ticks, (tick) => tick.passed);
   const share = all ? `${Math.floor((100 * served) / all)}%` : "–";
   const times = overallTimes(rows);
+  const answered = rows.filter((row) => row.seen?.requests && !isLeftToRawEngine(row)).length;
   return [
     tile("Answered by precis", share, `${whole(served)} of ${counted(all, "request")} in the last hour`),
     times
       ? tile(
           "Gain on those",
           `${rounded(times.raw / times.own)}×`,
-          `${timeText(times.own)} against ${timeText(times.raw)}, over ${counted(times.queries, "query", "queries")}`,
+          `${timeText(times.own)} against ${timeText(times.raw)}, for ${whole(times.queries)} of ${counted(answered, "query", "queries")}`,
           times.basis,
         )
       : tile("Gain on those", "–", "none is known yet"),

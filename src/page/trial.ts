@@ -166,7 +166,10 @@ class TrialBox {
   private verdict(own: Trial, raw: Trial): string {
     if (own.error || raw.error) return "";
     const accuracy = own.headers.get("X-Precis-Accuracy") ?? "exact";
-    const gain = `Gain ${rounded(raw.milliseconds / Math.max(own.milliseconds, 0.1))}×, measured once in this browser.`;
+    const isPassedOn = own.headers.get("X-Precis-Execution") === (this.server.side === "tables" ? "raw" : "forwarded");
+    const gain = isPassedOn
+      ? "The raw engine gave both."
+      : `Gain ${rounded(raw.milliseconds / Math.max(own.milliseconds, 0.1))}×, measured once in this browser.`;
     if (agree(own, raw)) return `The answers agree. ${gain}`;
     if (accuracy !== "exact") return `The answer is approximate: ${accuracy}. ${gain}`;
     return `The answers differ: new data may have come in between, or a tie fallen the other way. ${gain}`;

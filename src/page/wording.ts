@@ -36,6 +36,11 @@ function readable(expression: string): string {
   return expression.replace(/\{__name__="([\w:]+)"(?:\}|(,) ?)/g, (_, name, more) => (more ? `${name}{` : name));
 }
 
+// On one line, a comment would hide the query that follows it.
+function withoutComments(query: string): string {
+  return query.replace(/("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`)|^[ \t]*(?:#|-- ).*\n/gm, "$1");
+}
+
 // Of a duration such as 1m30s, or of a number of seconds.
 function secondsIn(span: string | null): number {
   const units: Record<string, number> = { ms: 0.001, "": 1, s: 1, m: 60, h: 3600, d: 86400, w: 604800, y: 31536000 };

@@ -19,13 +19,16 @@ std::string key_of(const http::Headers& identity) {
 
 std::size_t bytes_of(const http::Form& parameters) {
   std::size_t bytes = 0;
-  for (const auto& [name, value] : parameters) bytes += (2 * sizeof name) + name.size() + value.size();
+  for (const auto& [name, value] : parameters) bytes += sizeof(http::Form::value_type) + name.size() + value.size();
   return bytes;
 }
 
 void count(std::deque<History::Tick>& ticks, const Outcome& outcome, Time now, UpstreamWork work) {
   const Time start = now / History::kTick * History::kTick;
-  if (ticks.empty() || ticks.back().start < start) ticks.push_back({start});
+  if (ticks.empty() || ticks.back().start < start) {
+    const UpstreamWork before = ticks.empty() ? UpstreamWork() : ticks.back().work;
+    ticks.push_back({.start = start, .work_before = before, .work = before});
+  }
   while (ticks.front().start <= start - History::kSpan) ticks.pop_front();
   History::Tick& tick = ticks.back();
   History::Total& total = outcome.by_raw_engine ? tick.by_raw_engine : tick.by_precis;

@@ -78,6 +78,7 @@ class History {
     Time start = 0;
     Total by_precis{};
     Total by_raw_engine{};
+    UpstreamWork work_before{};
     UpstreamWork work{};  // As of its last request.
   };
 

@@ -5,6 +5,7 @@
 #include <absl/strings/numbers.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 
@@ -80,7 +81,7 @@ std::string label_of(const http::Headers& identity) {
       std::to_array<std::string_view>({"x-scope-orgid", "x-grafana-org-id", "x-grafana-user", "x-datasource-uid"});
   std::vector<std::string> parts;
   for (const auto& [name, value] : identity) {
-    parts.push_back(std::ranges::contains(kNaming, name) ? name + ": " + value : name);
+    parts.push_back(std::ranges::contains(kNaming, name) ? fmt::format("{}: {}", name, value) : name);
   }
   return parts.empty() ? "no headers" : http::printable(fmt::to_string(fmt::join(parts, ", ")));
 }
@@ -108,8 +109,8 @@ json::array to_json(const std::vector<History::Tick>& ticks) {
                                      {"served_ms", tick.by_precis.milliseconds},
                                      {"passed", tick.by_raw_engine.count},
                                      {"passed_ms", tick.by_raw_engine.milliseconds},
-                                     {"own_queries", tick.work.queries},
-                                     {"reads", tick.work.reads}});
+                                     {"own_queries", tick.work.queries - tick.work_before.queries},
+                                     {"reads", tick.work.reads - tick.work_before.reads}});
   }
   return listed;
 }
@@ -146,6 +147,7 @@ class Page::Visit {
     // Whoever may see the tables' plan may see their history.
     if (wanted == "plan" || of_tables_) {
       http::Response plan = ask_for_plan();
+      if (wanted == "plan" && of_tables_ && plan.status == 200 && !is_operator_) hide_foreign_sql(plan.body.start);
       if (wanted == "plan" || plan.status != 200) return plan;
     }
     if (wanted == "history") return reply_with("application/json", history_json());
@@ -176,6 +178,20 @@ class Page::Visit {
     http::Request request = request_to(of_tables_ ? "/precis/sql/plan" : "/precis/plan");
     http::Response plan = page_.routes_(request, cancellation_);
     return reply_with("application/json", std::move(plan.body.start), plan.status);
+  }
+
+  // The tables have one plan, which learns from every client.
+  void hide_foreign_sql(std::string& plan_text) {
+    const std::vector<History::Query> own = history_.report(identity_, wall_time()).queries;
+    json::value plan = json::parse(plan_text);
+    for (json::value& query : plan.at("queries").as_array()) {
+      const std::string_view text = query.at("sql").as_string();
+      const auto has_text = [&](const History::Query& known) { return known.asked.text.contains(text); };
+      if (!query.at("name").as_string().starts_with("seen-") || std::ranges::any_of(own, has_text)) continue;
+      query.at("sql") = "-- learned from another identity";
+      query.at("rejected") = json::array();
+    }
+    plan_text = serialize(plan);
   }
 
   bool may_measure(const History::Query& query) const {
