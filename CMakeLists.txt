@@ -76,11 +76,14 @@ endforeach()
 set_source_files_properties(src/tables/aggregates.cpp src/tables/engine.cpp src/tables/scans.cpp src/sql/analysis.cpp
                             src/sql/bound_plan.cpp src/sql/executor.cpp src/sql/pipeline.cpp
                             PROPERTIES UNITY_GROUP duckdb)
+precis_folder(importer precis_metrics precis_sql)
+set_target_properties(precis_importer PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 precis_folder(server precis_metrics precis_sql)
+include(cmake/page.cmake)
 
 file(GLOB commands CONFIGURE_DEPENDS src/cli/*_command.cpp)
 add_executable(precis src/cli/main.cpp src/cli/terminal.cpp ${commands})
-target_link_libraries(precis PRIVATE precis_server CLI11::CLI11 ${EDIT_LIBRARY})
+target_link_libraries(precis PRIVATE precis_importer precis_server CLI11::CLI11 ${EDIT_LIBRARY})
 # At each start the loader looks up 20,000 symbols of DuckDB's, and tries the libraries in this order.
 target_link_options(precis PRIVATE LINKER:${DUCKDB_LIBRARY},--as-needed)
 target_compile_definitions(precis PRIVATE CLI11_COMPILE PRECIS_VERSION="${PROJECT_VERSION}")
@@ -89,6 +92,7 @@ if(NOT PRECIS_SANITIZE)
   target_link_libraries(precis PRIVATE mimalloc)
 endif()
 
+include(cmake/install.cmake)
 add_subdirectory(tests)
 
 add_executable(sketch-bench EXCLUDE_FROM_ALL bench/sketch_bench.cpp)

@@ -14,10 +14,13 @@ FLAGS_fuzz := -DCMAKE_CXX_COMPILER=$(CURDIR)/.env/bin/clang++-22 -DPRECIS_SANITI
   -DCMAKE_CXX_FLAGS="-O1 -g1 -isystem $(CURDIR)/.env/include" -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath,$(CURDIR)/.env/lib"
 SANITIZER ?= address
 
-.PHONY: build demo test conformance fuzz sanitize bench lint format peers clean
+.PHONY: build package demo test test-clone conformance fuzz sanitize bench lint format peers clean
 
 build: build/release/build.ninja
 	.env/bin/ninja -C build/release precis
+
+package: build
+	scripts/package.sh build
 
 demo: build
 	scripts/peers.sh prometheus-3
@@ -27,6 +30,10 @@ test: build peers
 	.env/bin/ninja -C build/release unit-tests promql-script
 	build/release/unit-tests --gtest_brief=1
 	$(PYTEST)
+
+# What a newcomer does, in a clone of the last commit with a toolchain of its own. Too slow for CI.
+test-clone:
+	scripts/test_clone.sh
 
 # All of what `make test` takes a sample of: every published query, and ten times the random expressions.
 conformance: build peers
@@ -58,11 +65,13 @@ lint: build/release/build.ninja
 	.env/bin/ruff format --check
 	.env/bin/ruff check
 	.env/bin/mypy
+	.env/bin/ninja -C build/release lint-page
 	scripts/tidy.sh
 
-format: $(ENV)
+format: build/release/build.ninja
 	@.env/bin/clang-format -i $(CPP_FILES)
 	.env/bin/ruff format
+	.env/bin/ninja -C build/release format-page
 
 peers:
 	scripts/peers.sh prometheus-2.53 prometheus-3 victoria-metrics

@@ -17,8 +17,8 @@ check() {
 }
 export -f check
 
-# src/tables and src/sql are checked as they are compiled, several files to a unit.
+# src/tables, src/sql and src/importer are checked as they are compiled, several files to a unit.
 {
   find build/release/CMakeFiles -name 'unity_*.cxx'
-  find src tests bench -name '*.cpp' -not -path 'src/tables/*' -not -path 'src/sql/*'
+  find src tests bench -name '*.cpp' -not -path 'src/tables/*' -not -path 'src/sql/*' -not -path 'src/importer/*'
 } | xargs -P "$(nproc)" -n 1 bash -euo pipefail -c 'check "$0"'

@@ -1,6 +1,7 @@
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
+#include <filesystem>
 #include <map>
 
 #include "cli/command.h"
@@ -25,6 +26,15 @@ using precis::cli::Command;
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
+// The bundled ncurses knows only the folder of the machine that built it, and cannot read the system's.
+void find_packaged_terminals() {
+  std::error_code ignored;
+  const auto program = std::filesystem::read_symlink("/proc/self/exe", ignored);
+  const auto folder = program.parent_path().parent_path() / "share/precis/terminfo";
+  if (exists(folder, ignored))
+    setenv("TERMINFO_DIRS", folder.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): no thread yet
+}
+
 }  // namespace
 
 std::vector<const Command*>& Command::all() {
@@ -33,6 +43,7 @@ std::vector<const Command*>& Command::all() {
 }
 
 int main(int argc, char** argv) try {
+  find_packaged_terminals();
   spdlog::set_default_logger(spdlog::stderr_color_mt("precis"));
   spdlog::set_pattern("%Y-%m-%dT%H:%M:%S.%e%z %^%l%$ %v");
 

@@ -35,6 +35,10 @@ void add_serve_flags(CLI::App& serve, ServeOptions& options) {
       .add_option("--token-file", options.token_file,
                   "Holds a bearer token, with which clients that are not local may run SQL and append rows")
       ->type_name("FILE");
+  serve
+      .add_option("--page-token-file", options.page_token_file,
+                  "Holds a token with which the page at /precis/ shows every identity's queries")
+      ->type_name("FILE");
   add_duration(serve, "--sql-timeout", options.sql_timeout, "How long a request's SQL queries may take")
       ->default_str("2m");
 }

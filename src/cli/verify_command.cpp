@@ -1,7 +1,6 @@
 #include <absl/strings/numbers.h>
-#include <re2/re2.h>
 
-#include "cli/command.h"
+#include "cli/header_flag.h"
 #include "server/verify.h"
 #include "server/workload_file.h"
 
@@ -15,26 +14,9 @@ std::optional<Time> parse_unix_time(const std::string& text) {
   return absl::SimpleAtoi(text, &seconds) ? std::optional(seconds * kSecond) : std::nullopt;
 }
 
-void add_header(http::Headers& headers, const std::string& text) {
-  std::string name;
-  std::string value;
-  if (!RE2::FullMatch(text, R"(([\w-]+): *([ -~]*))", &name, &value)) {
-    throw CLI::ValidationError("--header", "it must be 'Name: value', on one line");
-  }
-  headers.add(name, value);
-}
-
 void add_verify_flags(CLI::App& verify, VerifyOptions& options) {
   verify.add_option("--upstream", options.upstream.url, "The server to compare with")->type_name("URL")->required();
-  verify
-      .add_option_function<std::vector<std::string>>(
-          "--header",
-          [&options](const std::vector<std::string>& texts) {
-            for (const std::string& text : texts) add_header(options.headers, text);
-          },
-          "Sent with every request, such as a tenant or a credential; may be repeated")
-      ->type_name("'NAME: VALUE'")
-      ->allow_extra_args(false);
+  add_header_flag(verify, options.headers);
   add_parsed(verify, "--at", options.end, parse_unix_time, "a time in whole seconds since 1970",
              "When each query's last refresh ends; by default, a minute ago")
       ->type_name("SECONDS");

@@ -119,6 +119,7 @@ class Assembly {
     const QueryCandidates& ways = candidates_.queries[index];
     QueryPlan& chosen =
         plan_.queries.emplace_back(QueryPlan{.served = !picks.empty(), .latency = latency_of(choices, picks)});
+    chosen.raw_latency = ways.raw.latency;
     if (!chosen.served) plan_.usage = plan_.usage + ways.raw.own;
     for (std::size_t place = 0; const std::uint32_t pick : chosen.served ? picks : way_if_forced(choices)) {
       const Candidate& candidate = ways.demands[place][pick];

@@ -55,6 +55,7 @@ struct QueryPlan {
   std::optional<summary::Guarantee> guarantee{};  // Of those choices. Unset if they are exact.
   std::vector<std::size_t> summaries{};
   double latency = 0;  // In nanoseconds.
+  double raw_latency = 0;
   std::vector<Rejection> rejected{};
 
   bool uses(Materialization when) const;

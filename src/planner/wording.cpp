@@ -1,7 +1,9 @@
 #include "planner/wording.h"
 
+#include <absl/strings/ascii.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <bit>
 #include <span>
 
@@ -41,6 +43,16 @@ std::string describe_form(const Form& form) {
 
 std::string describe_panes(Millis width, int levels) {
   return format_duration(width) + " panes" + (levels > 1 ? fmt::format(" in {} levels", levels) : "");
+}
+
+std::string one_line(std::string_view text) {
+  std::string line(text);
+  std::ranges::replace_if(line, [](unsigned char letter) { return absl::ascii_iscntrl(letter); }, ' ');
+  return line;
+}
+
+std::string counted(std::size_t count, std::string_view one, std::string_view many) {
+  return fmt::format("{} {}", count, count == 1 ? one : many);
 }
 
 }  // namespace precis::planner

@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "http/server.h"
+#include "server/page.h"
 #include "server/proxy.h"
 #include "server/table_service.h"
 #include "server/workload_file.h"
@@ -66,10 +67,12 @@ Result<void> serve(const ServeOptions& options) {
     std::optional<TableService> tables;
     if (!options.data_folder.empty()) tables.emplace(options, workload, memory_limit_of(options, workload));
 
-    const http::Server listener(options.listen, [&](http::Request& request, const Cancellation& cancellation) {
+    const auto routes = [&](http::Request& request, const Cancellation& cancellation) {
       if (proxy && !TableService::owns(request.path())) return proxy->handle(request, cancellation);
       return tables ? tables->handle(request, cancellation) : TableService::absent();
-    });
+    };
+    Page page({service ? &service->meters() : nullptr, tables.has_value(), options.page_token_file}, routes);
+    const http::Server listener(options.listen, std::bind_front(&Page::handle, &page));
     spdlog::info("listening on http://{}{}{}", listener.address(), proxy ? ", in front of " + options.upstream.url : "",
                  tables ? ", with the tables in " + options.data_folder : "");
     int signal = 0;

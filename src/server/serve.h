@@ -17,6 +17,7 @@ struct ServeOptions {
   std::optional<std::uint64_t> memory_limit;  // Unset: the workload's, or else the default.
   std::string data_folder;
   std::string token_file;
+  std::string page_token_file;
   std::optional<Millis> sql_timeout;
 };
 
