@@ -18,6 +18,7 @@ struct ServeOptions {
   std::string data_folder;
   bool drop_unplanned = false;
   std::string token_file;
+  std::string page_token_file;
   std::optional<Millis> sql_timeout;
 };
 
