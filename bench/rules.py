@@ -10,12 +10,13 @@ from harness import sloth
 from harness.ruling import Ruler, evaluating
 from harness.servers import Prometheus, Server
 
-SERIES = 1000
+SIZES = (1000, 4000)
 SCRAPE = 30
 INTERVAL = 10
-# In these precis learns the period, reads the history and builds its panes.
-WARM_UP_ROUNDS = 6
-ROUNDS = 10
+# In these precis reads the history and builds its panes.
+WARM_UP_ROUNDS = 2
+# A whole minute, in which precis plans once.
+ROUNDS = 6
 
 
 def load(upstream: Prometheus, peer: Prometheus, metrics: sloth.ApiServers) -> None:
@@ -24,7 +25,8 @@ def load(upstream: Prometheus, peer: Prometheus, metrics: sloth.ApiServers) -> N
     upstream.settle()
     for server in (upstream, peer):
         server.stop()
-    shutil.copytree(upstream.folder / "data", peer.folder / "data", dirs_exist_ok=True)
+    shutil.rmtree(peer.folder / "data")
+    shutil.copytree(upstream.folder / "data", peer.folder / "data")
     evaluating(peer, sloth.RULES.read_text(), f"{INTERVAL}s")
     for server in (upstream, peer):
         server.start()
@@ -41,28 +43,40 @@ def play(rounds: int, metrics: sloth.ApiServers, stores: list[Prometheus], watch
     return [server.cpu_seconds() - cpu for server, cpu in zip(watched, before, strict=True)]
 
 
-def run() -> None:
-    if not sloth.RULES.exists():
-        print(f"Leaving out the rules: {sloth.RULES} is absent.", file=sys.stderr)
-        return
+def measure(series: int) -> None:
     with contextlib.ExitStack() as servers:
         upstream, peer = (servers.enter_context(Prometheus("3")) for _ in range(2))
-        metrics = sloth.ApiServers(SERIES, time.time(), SCRAPE)
+        metrics = sloth.ApiServers(series, time.time(), SCRAPE)
         load(upstream, peer, metrics)
         metrics.write_until(time.time() + 10, [upstream, peer])
         ruler = servers.enter_context(Ruler(upstream.url, sloth.RULES.read_text(), f"--rules-interval={INTERVAL}s"))
-        first, timed = (play(n, metrics, [upstream, peer], [ruler, upstream, peer]) for n in (WARM_UP_ROUNDS, ROUNDS))
+        first = play(WARM_UP_ROUNDS, metrics, [upstream, peer], [ruler, upstream, peer])
+        checks = -ruler.metric("precis_comparisons_total")
+        timed = play(ROUNDS, metrics, [upstream, peer], [ruler, upstream, peer])
+        checks += ruler.metric("precis_comparisons_total")
 
         rules = ruler.rules()
         if any(rule["execution"] != "summary" for rule in rules if sloth.has_long_window(rule)):
             raise SystemExit("a rule with a long window was not answered from summaries")
         if ruler.metric("precis_rule_evaluation_failures") or ruler.metric("precis_rule_group_iterations_missed"):
             raise SystemExit(f"precis failed or missed an evaluation:\n{ruler.log}")
-        mismatch = sloth.not_comparable_yet(ruler, upstream, peer, ROUNDS)
+        if missed := peer.metric("prometheus_rule_group_iterations_missed_total"):
+            print(f"Prometheus missed {missed:g} evaluations, so its CPU is understated.", file=sys.stderr)
+        mismatch = sloth.not_comparable_yet(ruler, upstream, peer, ROUNDS // 2)
         if mismatch := mismatch or sloth.value_difference(ruler, upstream, peer, INTERVAL):
             raise SystemExit(f"precis and Prometheus disagree: {mismatch}")
 
         own, caused, theirs = (cpu / ROUNDS for cpu in timed)
-        report.ratio("Sloth's rules, CPU for a round", SERIES, own + caused, "Prometheus", theirs, 20)
-        report.row("  of it in Prometheus, scrapes included", SERIES, report.milliseconds(caused), "", "", "", True)
-        report.ratio(f"The first {WARM_UP_ROUNDS} rounds, in all", SERIES, sum(first[:2]), "Prometheus", first[2], 0)
+        report.ratio("Sloth's rules, CPU for a round", series, own + caused, "Prometheus", theirs, 20)
+        report.row(
+            f"Of it in Prometheus, with {checks:g} comparisons", series, report.milliseconds(caused), "", "", "", True
+        )
+        report.ratio(f"The first {WARM_UP_ROUNDS} rounds, in all", series, sum(first[:2]), "Prometheus", first[2], 0)
+
+
+def run() -> None:
+    if not sloth.RULES.exists():
+        print(f"Leaving out the rules: {sloth.RULES} is absent.", file=sys.stderr)
+        return
+    for series in SIZES:
+        measure(series)

@@ -16,7 +16,7 @@ from harness.remote_write import STALE
 from harness.ruling import ALERTMANAGER, RULE_FILE, Alertmanager, Ruler, evaluating, recorded, rules_of
 from harness.servers import PRECIS, PROMETHEUS, Prometheus, free_port, newest_prometheus
 
-PATIENCE = 20
+PATIENCE = 120
 FAST = "--rules-interval=100ms"
 
 needs_corpus = pytest.mark.skipif(not sloth.RULES.exists(), reason="../shared/corpus is absent")

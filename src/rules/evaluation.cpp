@@ -89,8 +89,13 @@ class Evaluation {
 
   Samples result_of(std::size_t index, Histograms histograms) {
     std::optional<Route>& route = state_.status.rules[index].route;
+    std::optional<Reply>& constant = state_.memories[index].constant;
+    const Expression& expression = group_.rules[index].expression;
+    metrics::QueryRequest request = expression.request(data_time_, not_before_);
+    request.every = group_.timing.interval;
     route.reset();
-    const Reply reply = ask(group_.rules[index].expression.request(data_time_, not_before_));
+    const Reply reply = constant ? *constant : ask(request);
+    if (expression.is_constant() && !constant) constant = Reply{reply.body, {metrics::Execution::Raw}};
     route = reply.route;
     around_.counters.from_summaries += route->execution == metrics::Execution::Summary ? 1 : 0;
     around_.counters.forwarded += route->execution == metrics::Execution::Forwarded ? 1 : 0;

@@ -13,6 +13,7 @@ using SeriesSet = std::set<promql::Labels>;
 struct RuleMemory {
   SeriesSet written{};  // Those that have no stale marker yet.
   int answers = 0;
+  std::optional<Reply> constant{};
 };
 
 struct GroupState {

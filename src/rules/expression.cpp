@@ -12,6 +12,11 @@ namespace {
 
 [[noreturn]] void wrong_type() { fail(ErrorCode::InvalidArgument, "it must give an instant vector or a scalar"); }
 
+bool may_vary(const promql::Expr& node) {
+  return node.as<promql::Number>() == nullptr && node.as<promql::Binary>() == nullptr &&
+         node.as<promql::Unary>() == nullptr && !node.calls(promql::FunctionId::Vector);
+}
+
 }  // namespace
 
 Expression::Expression(std::string text)
@@ -23,6 +28,7 @@ Expression::Expression(std::string text)
     return;
   }
   if (expr->type != promql::Type::Vector && expr->type != promql::Type::Scalar) wrong_type();
+  is_constant_ = expr->find(may_vary) == nullptr;
   for (const promql::Input& input : promql::inputs_of(*expr, {0, 0}, dialect)) {
     promql::Matchers& matchers = selectors_.emplace_back(input.selector->get<promql::Selector>().matchers);
     // What a pattern matches depends on the server.

@@ -18,6 +18,8 @@ class Expression {
   const std::string& text() const { return text_; }
   // Why precis's parser cannot vouch for it. The upstream may still take it.
   const std::optional<Error>& doubt() const { return doubt_; }
+  // Such as vector(0.999), of which one answer does for all time.
+  bool is_constant() const { return is_constant_; }
   bool may_read(const promql::Labels& series) const;
 
   // Exact unless the text asks otherwise, and from reads that began at `not_before` or later.
@@ -29,6 +31,7 @@ class Expression {
   std::string text_;
   std::optional<summary::AccuracyTarget> accuracy_;
   std::optional<Error> doubt_;
+  bool is_constant_ = false;
   std::vector<promql::Matchers> selectors_;
 };
 

@@ -3,6 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <spdlog/spdlog.h>
 
 #include <ranges>
 
@@ -210,6 +211,13 @@ class Reader {
   std::size_t bytes_ = 0;
 };
 
+// The YAML parser's own words do not point to what an editor does not show.
+std::string hint_at_white_space(const std::string& text) {
+  if (text.contains("\n\t")) return " (the file indents with a tab, and YAML needs spaces)";
+  if (text.contains("\u00A0")) return " (the file has a no-break space, which is not white space here)";
+  return text.contains('\r') && !text.contains('\n') ? " (the file's lines end in CR alone)" : "";
+}
+
 // A pattern that matches nothing stands for itself, so that opening it says what is wrong.
 std::vector<std::string> files_matching(const std::string& pattern) {
   glob_t found{};
@@ -233,7 +241,7 @@ std::vector<RuleGroup> parse_rule_file(const std::string& file, const std::strin
     return planner::read_document(text, "a rule file",
                                   [&](const YAML::Node& top) { return Reader(file, defaults, vouch).groups(top); });
   });
-  if (!groups) fail(ErrorCode::Corrupt, file + ", " + groups.error().message);
+  if (!groups) fail(ErrorCode::Corrupt, file + ", " + groups.error().message + hint_at_white_space(text));
   return *std::move(groups);
 }
 
@@ -249,7 +257,9 @@ std::vector<RuleGroup> read_rule_files(const std::vector<std::string>& patterns,
         fail(ErrorCode::InvalidArgument, path + " is not a file; try a pattern like 'DIR/*.yml'");
       const auto size = static_cast<std::size_t>(status.st_size);
       if (size > kFileBytesLimit) fail(ErrorCode::TooLarge, path + " is larger than 16 MiB");
-      groups.append_range(parse_rule_file(path, file.read(0, size), defaults, vouch) | std::views::as_rvalue);
+      std::vector<RuleGroup> own = parse_rule_file(path, file.read(0, size), defaults, vouch);
+      if (own.empty()) spdlog::warn("{} has no rules", path);
+      groups.append_range(own | std::views::as_rvalue);
       if (groups.size() > kGroupLimit)
         fail(ErrorCode::TooLarge, fmt::format("there are over {} rule groups", kGroupLimit));
     }

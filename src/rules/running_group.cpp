@@ -25,6 +25,7 @@ void carry_over(GroupState earlier, GroupState& state) {
     }
     state.status.rules[heirs.front()] = std::move(earlier.status.rules[index]);
     state.memories[heirs.front()] = std::move(earlier.memories[index]);
+    state.memories[heirs.front()].constant.reset();
     heirs.pop_front();
   }
 }

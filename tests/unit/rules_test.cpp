@@ -43,6 +43,7 @@ TEST(RuleFile, RefusalsNameTheLineTheRuleAndTheCause) {
       {"  - alert: A\n    expr: up\n    annotations:\n      b: '{{ toTime $value }}'",
        "line 7: group 'g': rule 'A': annotation 'b': the function 'toTime' is not supported"},
       {"  - &a {<<: *a}", "nests too deep"},
+      {"\t- {record: a, expr: up}", "indents with a tab"},
       {"- name: g", "two groups are named 'g'"},
       {"---\ngroups: []", "a second document"},
   };
