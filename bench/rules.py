@@ -15,7 +15,6 @@ SCRAPE = 30
 INTERVAL = 10
 # In these precis reads the history and builds its panes.
 WARM_UP_ROUNDS = 2
-# A whole minute, in which precis plans once.
 ROUNDS = 6
 
 
@@ -69,7 +68,7 @@ def measure(series: int) -> None:
         own, caused, theirs = (cpu / ROUNDS for cpu in timed)
         report.ratio("Sloth's rules, CPU for a round", series, own + caused, "Prometheus", theirs, 20)
         report.row(
-            f"Of it in Prometheus, with {checks:g} comparisons", series, report.milliseconds(caused), "", "", "", True
+            f"Of it in Prometheus (spot checks: {checks:g})", series, report.milliseconds(caused), "", "", "", True
         )
         report.ratio(f"The first {WARM_UP_ROUNDS} rounds, in all", series, sum(first[:2]), "Prometheus", first[2], 0)
 

@@ -1,6 +1,7 @@
 """Generated metrics of Kubernetes API servers, and a comparison of what Sloth's rules make of them."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -96,9 +97,13 @@ def value_difference(ruler: Ruler, upstream: Client, peer: Client, interval: int
             continue
         selector = f'{rule["name"]}{{sloth_id="{rule["labels"]["sloth_id"]}"}}'
         (ours,), (theirs,) = (recorded(server, selector).values() for server in (upstream, peer))
+        # The budget is constant, but is absent in the turns before its group's first.
+        with_fixed_budget = re.sub(r"slo:error_budget:ratio\{.*?\}", r"\g<0> @ end()", rule["query"])
         for at, value in ours.items():
             if "slo:" in rule["query"]:
-                (series,) = upstream.ask(Query(rule["query"], at, 100 * interval, interval)).json()["data"]["result"]
+                (series,) = upstream.ask(Query(with_fixed_budget, at, 100 * interval, interval)).json()["data"][
+                    "result"
+                ]
                 wanted = [float(text) for _, text in series["values"]]
             else:
                 wanted = [theirs[at]] if at in theirs else []

@@ -133,9 +133,10 @@ def test_rules_that_precis_computes_are_neither_stale_nor_approximate(start, new
     others = [{"promql": rule["expr"], "every": "1s"} for rule in json.loads(rules)["groups"][0]["rules"][::2]]
     (ruler.folder / "workload.json").write_text(json.dumps({"queries": [query, *others]}))
     start(ruler)
-    soon(lambda: ruler.rules()[0].get("execution") == "summary")
+    soon(lambda: all(rule.get("execution") == "summary" for rule in ruler.rules()))
     assert list(now_in(newest, "median").values()) == [1749.5]
-    assert list(now_in(newest, "max(rough)").values()) == [pytest.approx(1749.5, rel=0.05)]
+    (rough,) = now_in(newest, "max(rough)").values()
+    assert 0 < abs(rough - 1749.5) <= 0.05 * 1749.5
 
     newest.write(({"__name__": "gauge", "n": "3"}, [(now - 50, 9000)]))
     written = time.time()
@@ -206,7 +207,7 @@ def test_writes_are_retried_and_a_late_group_counts_what_it_misses(newest, shim_
     soon(lambda: all(rule["health"] == "ok" for rule in ruler.rules()))
 
 
-def test_alerts_reach_alertmanager_and_resolve(newest, alertmanager, ruler_for):
+def test_alerts_reach_alertmanager_and_resolve(newest, alertmanager, shim_for, ruler_for):
     set_gauge(newest, 5, n="1")
     alert = {
         "alert": "High",
@@ -215,7 +216,9 @@ def test_alerts_reach_alertmanager_and_resolve(newest, alertmanager, ruler_for):
         "labels": {"size": "{{ if gt $value 3.0 }}large{{ end }}"},
         "annotations": {"text": '"{{ $labels.n }}" is {{ $value }} in {{ $externalLabels.site }}'},
     }
-    flags = ["--alertmanager", f"http://127.0.0.1:{free_port()}", "--alertmanager", alertmanager.url]
+    refusing = shim_for(alertmanager)
+    refusing.respond = lambda call: (403, {}, b"")
+    flags = ["--alertmanager", refusing.url, "--alertmanager", alertmanager.url]
     ruler = ruler_for(newest, file_of(alert), *flags, "--external-label=site=north", "--alert-resend-delay=1m")
     soon(lambda: now_in(newest, 'ALERTS{alertname="High", alertstate="pending", size="large"}'))
     await_evaluations(ruler)
@@ -236,7 +239,7 @@ def test_alerts_reach_alertmanager_and_resolve(newest, alertmanager, ruler_for):
     assert len(alertmanager.alerts()) == 1
     reload(ruler, file_of(alert | {"for": "200ms"}))
     soon(lambda: alertmanager.alerts() == [] and not now_in(newest, '{__name__=~"ALERTS.*"}'))
-    soon(lambda: ruler.metric("precis_rule_alerts_sent_total") >= 2)
+    soon(lambda: all(ruler.metric(f"precis_rule_alerts_{fate}_total") >= 2 for fate in ("sent", "dropped")))
 
 
 def test_alerts_are_sent_again_to_an_alertmanager_that_lost_them(newest, alertmanager, ruler_for):

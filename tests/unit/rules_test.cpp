@@ -81,7 +81,7 @@ Result<std::string> expand(const std::string& text) {
 TEST(Template, WhatIsNotSupportedIsRefusedBeforeItRuns) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {R"({{ define "a" }}{{ end }})", "{{define}} is not supported"},
-      {R"({{ printf "%x" 1 }})", "printf's 'x' is not supported"},
+      {R"({{ printf "%x" 1 }})", "printf's '%x' is not supported"},
       {"{{ 0x10 }}", "not a decimal number"},
       {"{{ if 1 }}{{ $a := 1 }}{{ end }}{{ $a }}", "'$a' is not defined"},
       {"{{ if 1 }}", "{{end}} is missing"},
