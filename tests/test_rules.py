@@ -14,7 +14,15 @@ from harness import sloth
 from harness.client import Query
 from harness.remote_write import STALE
 from harness.ruling import ALERTMANAGER, RULE_FILE, Alertmanager, Ruler, evaluating, recorded, rules_of
-from harness.servers import PRECIS, PROMETHEUS, Prometheus, free_port, newest_prometheus
+from harness.servers import (
+    PRECIS,
+    PROMETHEUS,
+    VICTORIA_METRICS,
+    Prometheus,
+    VictoriaMetrics,
+    free_port,
+    newest_prometheus,
+)
 
 PATIENCE = 120
 FAST = "--rules-interval=100ms"
@@ -112,6 +120,15 @@ def test_a_rule_sees_what_its_group_has_just_recorded(prometheus, ruler_for):
         assert dict(series) == {"__name__": name, "team": "a", **own}
         assert all(value == pytest.approx(at + step, abs=1e-4) for at, value in values.items())
         assert max(values) <= time.time() - 10
+
+
+@pytest.mark.skipif(not VICTORIA_METRICS.exists(), reason="VictoriaMetrics comes from Debian, by apt")
+def test_victoria_metrics_does_not_hold_a_rule_back(start, ruler_for):
+    victoria = start(VictoriaMetrics())
+    ruler = ruler_for(victoria, file_of({"alert": "Clock", "expr": "time()"}))
+    began = time.time()
+    await_evaluations(ruler)
+    assert float(ruler.rules()[0]["alerts"][0]["value"]) > began - 1
 
 
 def test_rules_that_precis_computes_are_neither_stale_nor_approximate(start, newest):
@@ -288,7 +305,7 @@ def test_credentials_reach_only_their_own_server_and_never_the_log(start, newest
     headers.write_text("# The tenant.\r\nX-Scope-OrgID: hush-tenant\r\n")
     with_user = upstream.url.replace("//", "//rules:hush%40+1@")
     write_url = receiver.url.replace("//", "//writer:hush2@") + "/api/v1/write"
-    rules = file_of({"record": "one", "expr": "vector(1)"})
+    rules = file_of({"record": "one", "expr": "time()"})
     ruler = start(Ruler(with_user, rules, FAST, f"--rules-headers-file={headers}", f"--rules-write-url={write_url}"))
     soon(lambda: now_in(newest, "one"))
 

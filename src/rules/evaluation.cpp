@@ -232,7 +232,7 @@ class Evaluation {
     }
   }
 
-  // Says whether all is well. A stale marker is rightly refused if another rule has taken over its series.
+  // Says whether all is well, as it is after a stale marker that was refused.
   bool settle(const Sample& sample, const std::optional<Error>& error, SeriesSet& written) {
     const bool is_marker = promql::is_absent(sample.value);
     const bool is_lost = error && error->code != ErrorCode::InvalidArgument;

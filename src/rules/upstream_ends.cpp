@@ -23,8 +23,11 @@ Endpoint endpoint_of(const Upstream& upstream, const std::string& path) {
 }
 
 std::string ask_upstream(const Endpoint& api, const metrics::QueryRequest& request, const Cancellation& cancellation) {
-  http::Response response = api.post(metrics::form_request(api.path, request.form()), kQueryReplyBytesLimit,
-                                     cancellation.within(kQueryLimit));
+  http::Form form = request.form();
+  // VictoriaMetrics would answer for 30 s earlier. Other servers ignore this.
+  form.emplace_back("latency_offset", "1ms");
+  http::Response response =
+      api.post(metrics::form_request(api.path, form), kQueryReplyBytesLimit, cancellation.within(kQueryLimit));
   if (response.status == 200) return std::move(response.body.start);
   if (code_of_status(response.status) != ErrorCode::InvalidArgument)
     fail(ErrorCode::Unavailable, api.describe(response));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "promql/value.h"
 #include "rules/endpoint.h"
 
 namespace precis::rules {
@@ -35,8 +36,13 @@ std::vector<std::optional<Error>> write_all(const Write& write, std::span<const 
       batches.push_back(batch.subspan(batch.size() / 2));
       continue;
     }
-    (written ? counters.samples_written : counters.samples_dropped) += batch.size();
-    if (written) continue;
+    if (written) {
+      counters.samples_written += batch.size();
+      continue;
+    }
+    // A stale marker is rightly refused if another rule has taken over its series.
+    for (const Sample& sample : batch)
+      counters.samples_dropped += is_refused && promql::is_absent(sample.value) ? 0 : 1;
     std::fill_n(errors.begin() + (batch.data() - samples.data()), batch.size(), written.error());
     if (!is_refused) outage = written.error();
   }
