@@ -76,7 +76,8 @@ endforeach()
 set_source_files_properties(src/tables/aggregates.cpp src/tables/engine.cpp src/tables/scans.cpp src/sql/analysis.cpp
                             src/sql/bound_plan.cpp src/sql/executor.cpp src/sql/pipeline.cpp
                             PROPERTIES UNITY_GROUP duckdb)
-precis_folder(server precis_metrics precis_sql)
+precis_folder(rules precis_metrics ${XXHASH_LIBRARY})
+precis_folder(server precis_rules precis_sql)
 
 file(GLOB commands CONFIGURE_DEPENDS src/cli/*_command.cpp)
 add_executable(precis src/cli/main.cpp src/cli/terminal.cpp ${commands})

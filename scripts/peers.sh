@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# Unpacks Debian's builds of Prometheus and VictoriaMetrics into .tools/peers, leaving the system's apt untouched.
-# Usage: peers.sh NAME...   where NAME is prometheus-2.53, prometheus-3 or victoria-metrics.
+# Unpacks Debian's builds of Prometheus, Alertmanager and VictoriaMetrics into .tools/peers, leaving the system's apt untouched.
+# Usage: peers.sh NAME...   where NAME is prometheus-2.53, prometheus-3, victoria-metrics or alertmanager.
 # A peer that cannot be had is reported and left out; the tests that need it then skip.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-declare -A packages=([prometheus-2.53]=prometheus/trixie [prometheus-3]=prometheus/sid [victoria-metrics]=victoria-metrics/sid)
+declare -A packages=([prometheus-2.53]=prometheus/trixie [prometheus-3]=prometheus/sid [victoria-metrics]=victoria-metrics/sid
+  [alertmanager]=prometheus-alertmanager/sid)
 peers=$PWD/.tools/peers
 wanted=()
 for name in "$@"; do [[ -x $peers/$name ]] || wanted+=("$name"); done
@@ -29,11 +30,18 @@ apt=(apt-get -qq -o "Dir::Etc::sourcelist=$work/sources.list" -o "Dir::Etc::sour
   -o "Dir::State::lists=$work/lists" -o "Dir::Cache=$work/cache" -o "APT::Sandbox::User=$(id -un)")
 "${apt[@]}" update || give_up "apt could not list trixie and sid"
 
+# Debian's Alertmanager reads its templates from a fixed path. This copy gets a relative one of the same length.
+relocate_templates() {
+  cp -rT "$1/usr/share/prometheus/alertmanager" "$peers/alertmanager-templates"
+  LC_ALL=C sed -i 's|/usr/share/prometheus/alertmanager|./usr/share/alertmanager-templates|g' "$2"
+}
+
 for name in "${wanted[@]}"; do
   package=${packages[$name]}
   program=$work/$name/usr/bin/${package%/*}
   mkdir "$work/$name"
   if (cd "$work/$name" && "${apt[@]}" download "$package" && dpkg -x ./*.deb . && "$program" --version >/dev/null 2>&1); then
+    [[ $name != alertmanager ]] || relocate_templates "$work/$name" "$program"
     mv "$program" "$peers/$name"
   else
     echo "Leaving out $name: Debian's $package does not install or run here" >&2

@@ -1,4 +1,5 @@
 #include "cli/command.h"
+#include "cli/rule_flags.h"
 #include "server/serve.h"
 
 namespace precis::cli {
@@ -37,6 +38,7 @@ void add_serve_flags(CLI::App& serve, ServeOptions& options) {
       ->type_name("FILE");
   add_duration(serve, "--sql-timeout", options.sql_timeout, "How long a request's SQL queries may take")
       ->default_str("2m");
+  add_rule_flags(serve, options.rules);
 }
 
 const Command kServe("serve", "Answer PromQL in front of Prometheus, and SQL over tables",

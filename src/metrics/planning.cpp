@@ -18,6 +18,7 @@ constexpr Millis kAssumedEvery = kMinute;
 constexpr auto kSearchLimit = std::chrono::seconds(2);
 // The data and the periods drift, so a plan that is in use is made again this often.
 constexpr auto kPlanLife = std::chrono::minutes(1);
+constexpr auto kRulePlanLife = std::chrono::minutes(15);  // A rule's period does not drift.
 constexpr auto kRangeLife = std::chrono::minutes(15);
 // Planning takes at most a twentieth of a core.
 constexpr auto kShortestPause = std::chrono::seconds(2);
@@ -229,7 +230,9 @@ std::shared_ptr<const Planned> Planning::planned(Tenant& tenant, TrackedQuery& q
   }
   // Another period makes the plan dearer and no less right, so the new state is built in the background.
   const bool keeps_period = is_near(seconds(found->query.every.value_or(0)), seconds(planned_every(query).value_or(0)));
-  if ((!holds || !keeps_period || !found->is_joint || Clock::now() > tenant.planning.planned_at.load() + kPlanLife) &&
+  const auto life =
+      query.with_state([](const State& state) { return state.stated_every != 0 ? kRulePlanLife : kPlanLife; });
+  if ((!holds || !keeps_period || !found->is_joint || Clock::now() > tenant.planning.planned_at.load() + life) &&
       is_recurring(query)) {
     ask_for_replan(tenant);
   }

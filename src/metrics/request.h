@@ -38,6 +38,9 @@ struct QueryRequest {
   std::size_t limit = 0;  // The most series to return, or zero.
   http::Form passed{};    // Parameters that only the upstream can follow.
   bool is_check = false;  // precis's own, which allows no staleness and is no sign of demand.
+  // For a rule: reads that began then or later will do, so that the rules of one evaluation share them.
+  std::optional<Instant> not_before{};
+  Millis every = 0;  // A rule's interval, which spares learning it.
 
   promql::Setting setting() const;
   std::string path() const { return times.is_range() ? "/api/v1/query_range" : "/api/v1/query"; }

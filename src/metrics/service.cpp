@@ -65,6 +65,7 @@ Result<Answer> Service::answer(const http::Headers& identity, const QueryRequest
 }
 
 Instant Service::not_before(const QueryRequest& request, Instant arrived) const {
+  if (request.not_before && !request.is_check) return *request.not_before;
   return arrived - clock_span(request.is_alert || request.is_check ? 0 : runner_->settings.max_staleness);
 }
 
@@ -132,6 +133,7 @@ Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const Query
     if (!request.strict && arrived < state.paused_until) return std::unexpected(state.failure);
     if (request.is_check) return false;
     state.times = request.times;
+    state.stated_every = std::max(state.stated_every, request.every);
     if (arrived < state.exact_until) accuracy = summary::AccuracyTarget::exact();
     state.accuracy = accuracy;
     state.encoding = request.encoding;

@@ -16,6 +16,8 @@ constexpr int kTimeShare = 1000;
 constexpr auto kShortestGap = std::chrono::seconds(10);
 // Otherwise the first panel of a dashboard would always be the one.
 constexpr unsigned kOneAnswerIn = 8;
+// Rules never pause, so a share of the time could cost the upstream more than all else that they ask of it.
+constexpr unsigned kOneRuleAnswerIn = 200;
 // The other panels of the same refresh go first.
 constexpr auto kDelay = std::chrono::seconds(1);
 constexpr auto kTimeLimit = std::chrono::minutes(2);
@@ -78,7 +80,7 @@ void SpotCheck::consider(const http::Headers& identity, const QueryRequest& requ
   if (Clock::now() < next_at_.load() || answer.guarantee || answer.body.size() > kLargestBody) return;
   if (request.is_check || answer.execution() == Execution::Delegated) return;
   const std::scoped_lock lock(mutex_);
-  if (Clock::now() < next_at_.load() || chance_() % kOneAnswerIn != 0) return;
+  if (Clock::now() < next_at_.load() || chance_() % (request.every != 0 ? kOneRuleAnswerIn : kOneAnswerIn) != 0) return;
   next_at_ = Instant::max();
   scheduler_.at(Clock::now() + kDelay, [this, identity, request, body = answer.body](const Cancellation& stopping) {
     const absl::Cleanup rest = [this, began = Clock::now()] {

@@ -34,6 +34,7 @@ class TrackedQuery {
 
   struct State {
     Rhythm rhythm;
+    Millis stated_every = 0;  // The longest interval of a rule that asks it.
     Times times;
     summary::AccuracyTarget accuracy;
     Instant exact_until;  // Its data has broken the bound of a sketch.
@@ -67,7 +68,8 @@ class TrackedQuery {
   // As declared, or else as seen.
   std::optional<Millis> every() {
     if (declared != nullptr && declared->every) return declared->every;
-    return with_state([](const State& state) { return state.rhythm.usual_gap(); });
+    return with_state(
+        [](const State& state) { return state.stated_every != 0 ? state.stated_every : state.rhythm.usual_gap(); });
   }
 
   // How long its state outlives its last use.

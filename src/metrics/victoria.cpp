@@ -97,7 +97,9 @@ Times victoria_evaluation(const QueryRequest& request, const Profile& profile) {
   const Time now = wall_time();
   Times times = request.times.is_range() ? victoria_steps(request.times, profile) : request.times;
   if (times.end > now - flags.latency_offset) {
-    if (times.is_range() ? times.step < flags.adjusts_steps_below : times.end >= now + flags.latency_offset) {
+    // A rule must not be answered for an earlier time than its own.
+    if (request.not_before ||
+        (times.is_range() ? times.step < flags.adjusts_steps_below : times.end >= now + flags.latency_offset)) {
       fail(ErrorCode::Unsupported, "VictoriaMetrics holds its newest points back");
     }
     const Time earlier = now - flags.latency_offset;

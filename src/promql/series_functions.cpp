@@ -33,8 +33,9 @@ std::string_view group_named(const std::string& name, const RE2& regex, std::spa
   return number < groups.size() ? groups[number] : std::string_view{};
 }
 
-// Go's templates: $1, $name, ${name} and $$. A malformed reference stays as it is.
-std::string expand(std::string_view pattern, const RE2& regex, std::span<const std::string_view> groups) {
+}  // namespace
+
+std::string expand_groups(std::string_view pattern, const RE2& regex, std::span<const std::string_view> groups) {
   static const RE2 reference(R"(\$(?:\{([\pL\p{Nd}_]+)\}|([\pL\p{Nd}_]+)))");
   std::string expanded;
   std::string braced;
@@ -50,8 +51,6 @@ std::string expand(std::string_view pattern, const RE2& regex, std::span<const s
   return expanded;
 }
 
-}  // namespace
-
 void check_label_name(const std::string& name, const Dialect& dialect) {
   if (name.empty() || (!dialect.makes_utf8_labels && !is_plain_label_name(name))) {
     fail(ErrorCode::InvalidArgument, "'" + name + "' is not a label's name");
@@ -66,7 +65,7 @@ void label_replace(const Expr& call, Matrix& input, const Dialect& dialect) {
   for (Labels& labels : input.labels) {
     const std::string_view source = labels.get(text_argument(call, 3));
     if (regex->Match(source, 0, source.size(), RE2::ANCHOR_BOTH, groups.data(), static_cast<int>(groups.size()))) {
-      labels = labels.with(target, expand(text_argument(call, 2), *regex, groups));
+      labels = labels.with(target, expand_groups(text_argument(call, 2), *regex, groups));
     }
   }
 }

@@ -48,4 +48,10 @@ std::string own_metrics(const QueryCounts& queries, const metrics::Meters& meter
          single("mismatches_total", "Comparisons that found a wrong answer.", meters.mismatches);
 }
 
+std::string rule_metrics(const rules::Counters& counters) {
+  std::string text;
+  for (const auto& [name, count, help] : rules::kCounterNames) text += single(name, help, counters.*count);
+  return text;
+}
+
 }  // namespace precis::server

@@ -8,6 +8,7 @@
 
 #include "metrics/meters.h"
 #include "metrics/request.h"
+#include "rules/counters.h"
 
 namespace precis::server {
 
@@ -18,5 +19,6 @@ using QueryCounts = std::array<std::atomic<std::uint64_t>, kExecutionNames.size(
 
 // The page at /precis/metrics, in Prometheus's text format.
 std::string own_metrics(const QueryCounts& queries, const metrics::Meters& meters);
+std::string rule_metrics(const rules::Counters& counters);
 
 }  // namespace precis::server

@@ -116,8 +116,14 @@ http::Response Proxy::own_endpoint(const http::Request& request) {
   const std::string_view path = request.path();
   if (path == "/precis/ready") return with_body("text/plain", "ready\n");
   if (path == "/precis/metrics")
-    return with_body("text/plain; version=0.0.4", own_metrics(queries_, service_.meters()));
+    return with_body("text/plain; version=0.0.4", own_metrics(queries_, service_.meters()) +
+                                                      (ruler_ != nullptr ? rule_metrics(ruler_->counters()) : ""));
   if (path == "/precis/plan") return with_body("application/json", service_.plan_json(identity_of(request.headers)));
+  if (path == "/precis/rules" && ruler_ != nullptr) {
+    const Result<void> allowed = rules_access_ ? rules_access_->check(request) : Result<void>();
+    return allowed ? with_body("application/json", ruler_->rules_json())
+                   : error_response(403, "forbidden", allowed.error().message);
+  }
   return error_response(404, "not_found", fmt::format("there is no {}", path));
 }
 

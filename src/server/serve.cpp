@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "http/server.h"
+#include "rules/upstream_ends.h"
 #include "server/proxy.h"
 #include "server/table_service.h"
 #include "server/workload_file.h"
@@ -39,12 +40,13 @@ void allow_all_files() {
 
 }  // namespace
 
-Result<void> serve(const ServeOptions& options) {
+Result<void> serve(ServeOptions options) {
   // Blocked before any thread starts, so that only the wait below receives them.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
   sigaddset(&stop_signals, SIGINT);
   sigaddset(&stop_signals, SIGTERM);
+  if (!options.rules.files.empty()) sigaddset(&stop_signals, SIGHUP);
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   allow_all_files();
 
@@ -52,16 +54,30 @@ Result<void> serve(const ServeOptions& options) {
     if (options.upstream.url.empty() && options.data_folder.empty()) {
       fail(ErrorCode::InvalidArgument, "--upstream or --data-dir is required");
     }
+    const bool has_rules = !options.rules.files.empty();
+    if (has_rules && options.upstream.url.empty()) fail(ErrorCode::InvalidArgument, "--rules needs --upstream");
+    // This takes them out of the URL, before anything logs it.
+    const auto credentials =
+        has_rules ? rules::Credentials(options.upstream.url, options.rules.upstream_headers_file, "--upstream")
+                  : rules::Credentials();
+    if (options.rules.external_url.empty()) options.rules.external_url = options.upstream.url;
     std::optional<http::Client> upstream;
     if (!options.upstream.url.empty()) upstream.emplace(options.upstream);
     const planner::Workload workload = from_workload(options.workload_file, [&] {
       return options.workload_file.empty() ? planner::Workload() : read_workload_file(options.workload_file);
     });
     std::unique_ptr<metrics::Service> service;
+    std::optional<rules::Ruler> ruler;
     std::optional<Proxy> proxy;
     if (upstream) {
       service = from_workload(options.workload_file, [&] { return start_service(*upstream, options, workload); });
-      proxy.emplace(*upstream, *service);
+      if (has_rules) {
+        const rules::Upstream ends{*upstream, options.upstream.url, credentials};
+        ruler.emplace(options.rules, query_end(*service, ends), write_end(ends, options.rules));
+      }
+      // Alerts show what the rules' credentials can read.
+      proxy.emplace(*upstream, *service, ruler ? &*ruler : nullptr,
+                    credentials.empty() ? std::nullopt : std::optional(Access(options.token_file)));
     }
     std::optional<TableService> tables;
     if (!options.data_folder.empty()) tables.emplace(options, workload, memory_limit_of(options, workload));
@@ -73,7 +89,10 @@ Result<void> serve(const ServeOptions& options) {
     spdlog::info("listening on http://{}{}{}", listener.address(), proxy ? ", in front of " + options.upstream.url : "",
                  tables ? ", with the tables in " + options.data_folder : "");
     int signal = 0;
-    sigwait(&stop_signals, &signal);
+    while (sigwait(&stop_signals, &signal) == 0 && signal == SIGHUP) {
+      if (const Result<void> done = ruler->reload(); !done)
+        spdlog::error("keeping the old rules: {}", done.error().message);
+    }
     spdlog::info("finishing the requests in flight");
     // A second signal ends the process at once.
     pthread_sigmask(SIG_UNBLOCK, &stop_signals, nullptr);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "http/client.h"
+#include "rules/options.h"
 
 namespace precis::server {
 
@@ -18,9 +19,10 @@ struct ServeOptions {
   std::string data_folder;
   std::string token_file;
   std::optional<Millis> sql_timeout;
+  rules::Options rules;
 };
 
 // Serves until SIGINT or SIGTERM, and then finishes the requests in flight. An invalid argument is a wrong flag.
-Result<void> serve(const ServeOptions& options);
+Result<void> serve(ServeOptions options);
 
 }  // namespace precis::server
