@@ -77,9 +77,10 @@ set_source_files_properties(src/tables/aggregates.cpp src/tables/engine.cpp src/
                             src/sql/bound_plan.cpp src/sql/executor.cpp src/sql/pipeline.cpp
                             PROPERTIES UNITY_GROUP duckdb)
 precis_folder(standalone precis_metrics)
+precis_folder(rules precis_metrics ${XXHASH_LIBRARY})
 precis_folder(importer precis_metrics precis_sql)
-set_target_properties(precis_importer precis_standalone PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-precis_folder(server precis_standalone precis_sql)
+set_target_properties(precis_importer precis_rules precis_standalone PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+precis_folder(server precis_rules precis_standalone precis_sql)
 include(cmake/page.cmake)
 
 file(GLOB commands CONFIGURE_DEPENDS src/cli/*_command.cpp)

@@ -78,7 +78,7 @@ format: build/release/build.ninja
 	.env/bin/ninja -C build/release format-page
 
 peers:
-	scripts/peers.sh prometheus-2.53 prometheus-3 victoria-metrics node-exporter
+	scripts/peers.sh prometheus-2.53 prometheus-3 victoria-metrics alertmanager node-exporter
 
 clean:
 	rm -rf build
