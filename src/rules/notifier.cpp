@@ -7,7 +7,7 @@ namespace precis::rules {
 namespace {
 
 constexpr std::size_t kQueueLimit = 10'000;
-constexpr std::size_t kBatchLimit = 256;
+constexpr std::size_t kAlertsAtOnce = 256;
 constexpr std::size_t kReplyBytesLimit = 1 << 20;
 constexpr auto kSendLimit = std::chrono::seconds(10);
 constexpr auto kDrainLimit = std::chrono::seconds(3);
@@ -37,7 +37,7 @@ void Notifier::work(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (added_.wait(lock, stop, [this] { return !queue_.empty(); }) && !gives_up()) {
     std::vector<std::string> batch;
-    for (; !queue_.empty() && batch.size() < kBatchLimit; queue_.pop_front())
+    for (; !queue_.empty() && batch.size() < kAlertsAtOnce; queue_.pop_front())
       batch.push_back(std::move(queue_.front()));
     lock.unlock();
     send(batch, Cancellation(gives_up).within(kSendLimit));
