@@ -46,7 +46,8 @@ class Shell {
  public:
   explicit Shell(const Options& options)
       : mode_(*options.mode),
-        database_(options.data_folder, std::nullopt),
+        database_(options.data_folder, std::nullopt, tables::Creation::WithFirstTable),
+        was_missing_(!catalog().exists()),
         session_(database_, sql::Trust::Local),
         console_(*options.format),
         job_{Cancellation([] { return interrupted.load(); }),
@@ -54,6 +55,14 @@ class Shell {
 
   void run(const std::string& script) { session_.run(script, mode_, console_, job_); }
   void tidy_up() { sql::tidy_up(database_.store(), job_); }
+
+  // Its name may have been mistyped.
+  void tell_of_missing_folder() {
+    if (!was_missing_) return;
+    const std::string folder = catalog().folder();
+    if (catalog().exists()) return fmt::println(stderr, "{} is a new data folder", folder);
+    fmt::println(stderr, "{} is not a data folder, so there are no tables; CREATE TABLE would make it one", folder);
+  }
 
   // Each statement runs as soon as it is whole, so that another program can hold a conversation.
   void run_piped() {
@@ -68,11 +77,12 @@ class Shell {
 
   void run_prompt() {
     std::setlocale(LC_CTYPE, "");  // NOLINT(concurrency-mt-unsafe): the other threads are idle.
-    const sql::Keeper keeper(database_.store());
+    const sql::Keeper keeper(database_.store(), sql::Keeper::Compaction::Automatic);
     struct sigaction on_interrupt{};
     on_interrupt.sa_handler = [](int) { interrupted = true; };
     sigaction(SIGINT, &on_interrupt, nullptr);
     rl_outstream = stderr;
+    tell_of_missing_folder();
     fmt::println(stderr, "End each statement with a semicolon. Ctrl-C stops one, and Ctrl-D leaves.");
     for (std::string script;;) {
       const std::unique_ptr<char, void (*)(void*)> line(readline(script.empty() ? "precis> " : "   ...> "), std::free);
@@ -93,8 +103,11 @@ class Shell {
   }
 
  private:
+  tables::Catalog& catalog() { return database_.store().catalog(); }
+
   sql::Mode mode_;
   sql::Database database_;
+  bool was_missing_;
   sql::Session session_;
   Console console_;
   tables::Job job_;
@@ -107,6 +120,7 @@ void run_sql(const Options& options) {
     if (options.scripts.empty()) ::isatty(STDIN_FILENO) == 1 ? shell.run_prompt() : shell.run_piped();
   });
   shell.tidy_up();
+  shell.tell_of_missing_folder();
   if (!done) throw Failure(done.error());
 }
 

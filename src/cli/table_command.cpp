@@ -2,6 +2,7 @@
 
 #include "cli/command.h"
 #include "cli/terminal.h"
+#include "sql/keeper.h"
 #include "tables/append.h"
 #include "tables/attached.h"
 #include "tables/upkeep.h"
@@ -26,9 +27,12 @@ Action declare(CLI::App& flags, const std::function<void(CLI::App&, Options&)>& 
     return past_usage([&] {
       tables::Store store(options->data_folder, std::nullopt);
       ProgressLine progress;
-      const std::string done = change(store, *options, {.progress = std::bind_front(&ProgressLine::show, &progress)});
+      const tables::Job job{.progress = std::bind_front(&ProgressLine::show, &progress)};
+      const std::string done = change(store, *options, job);
       progress.clear();
       fmt::println(stderr, "{}", done);
+      sql::try_compaction(store, options->table, job);
+      progress.clear();
       // An earlier crash may have left some.
       store.has_garbage = true;
       store.sweep();

@@ -7,7 +7,7 @@
 #include <ranges>
 
 #include "planner/candidates.h"
-#include "planner/costs.h"
+#include "planner/table_costs.h"
 
 namespace precis::planner {
 namespace {
@@ -33,18 +33,21 @@ class TableWays {
         raw_data_(site.raw_data(table_.rows_per_second / kSecond * kStoredValueBytes * real(std::ssize(table_.columns)),
                                 (rows_ / table_.rows_per_second * kSecond) + real(demand_.offset))) {}
 
-  Candidate raw() const { return scanning({.scan = site_.scans.front()}); }
+  Candidate raw() const {
+    const double work = finishing() + (rows_ * row_cost(nullptr));
+    return {{.scan = site_.scans.front()}, Work{work}.every(site_.every()), work, {raw_data_}};
+  }
 
+  // A demand is either left to DuckDB as it is, or served by a view, which is built as its rows arrive.
   std::vector<Candidate> all() {
-    for (const When when : site_.materializations) {
-      if (when == When::Query) {
-        add_scans();
-        continue;
-      }
-      for (const Scan* scan : site_.scans) {
-        for (const Keys& keys : site_.key_sets(*scan)) {
-          for (const Forms* forms : site_.forms) add_views({when, scan, forms, with_counted(keys, *forms)});
-        }
+    const auto allows = [&](When when) { return std::ranges::contains(site_.materializations, when); };
+    if (allows(When::Query) && !site_.pinned && (site_.query.demands.size() > 1 || site_.query.pin.materialization)) {
+      found_.push_back(raw());
+    }
+    if (!allows(When::Ingestion)) return std::move(found_);
+    for (const Scan* scan : site_.scans) {
+      for (const Keys& keys : site_.key_sets(*scan)) {
+        for (const Forms* forms : site_.forms) add_views({When::Ingestion, scan, forms, with_counted(keys, *forms)});
       }
     }
     return std::move(found_);
@@ -59,40 +62,22 @@ class TableWays {
     return site_.memo.intern(Keys(std::from_range, all));
   }
 
-  double update_cost(const Form& form) const {
-    return form.sketch ? costs_.table_sketched_row * form.sketch->shape.rows : costs_.table_key / 2;
-  }
-
   // Aggregating one raw row, exactly or into sketches.
   double row_cost(const Forms* forms) const {
-    double cost = costs_.table_key * real(std::ssize(grouping_));
+    const double keys = real(std::ssize(grouping_));
+    double cost = grouping_cost(keys, costs_);
     for (std::size_t index = 0; const Measure& measure : demand_.measures) {
       const Form form = forms != nullptr ? (*forms)[index++] : Form();
-      if (!form.sketch && !measure.counted.empty()) cost += costs_.table_distinct_row;
+      if (!form.sketch && !measure.counted.empty()) cost += distinct_cost(keys, costs_);
       if (!form.sketch && std::holds_alternative<summary::intent::Quantile>(measure.intent))
         cost += costs_.table_sorted_row;
-      cost += update_cost(form);
+      cost += update_cost(form, costs_);
     }
     return costs_.table_row + (cost * table_.share(demand_.filter));
   }
 
   double finishing() const {
     return costs_.table_statement + (occupied(table_.likely_groups(grouping_), rows_) * costs_.group);
-  }
-
-  Candidate scanning(const Method& method) const {
-    const double work = finishing() + (rows_ * row_cost(method.forms));
-    return {method, Work{work}.every(site_.every()), work, {raw_data_}};
-  }
-
-  // With no state, a sketch can still spare the raw scan its sort or its set of values.
-  void add_scans() {
-    if (!site_.pinned && (site_.query.demands.size() > 1 || site_.query.pin.materialization)) found_.push_back(raw());
-    for (const Forms* forms : site_.forms) {
-      if (!site_.pinned && std::ranges::none_of(*forms, [](const Form& form) { return form.sketch.has_value(); }))
-        continue;
-      found_.push_back(scanning({When::Query, site_.scans.front(), forms, site_.memo.intern(grouping_)}));
-    }
   }
 
   void add_views(Method method) {
@@ -126,25 +111,23 @@ class TableWays {
         build.per_unit = {.memory = groups * bytes, .disk = groups * bytes};
       };
       candidate.uses.push_back({site_.memo.build(wanted, price), kept});
-      return (row_work * rows_in_pane) + (groups * state_work);
     };
     const double keys = real(std::ssize(*method.keys));
-    const bool rereads = method.materialization == When::Kept;
     Build wanted{.kind = Kind::Groups, .scan = method.scan, .keys = method.keys, .period = method.pane};
     // A table of groups that outgrows the processor's cache is as slow as an exact distinct count.
-    const double grouping = (costs_.table_key * (keys + 1)) + (groups > 100'000 ? costs_.table_distinct_row : 0);
-    double building = add_part(wanted, grouping + (rereads ? costs_.table_row / share : 0), costs_.table_state,
-                               kKeyBytes * (keys + 1));
-    double merging = costs_.table_key * (keys + 1);
+    const double grouping = grouping_cost(keys + 1, costs_) + (groups > 100'000 ? costs_.table_distinct_row : 0);
+    add_part(wanted, grouping, costs_.table_state, kKeyBytes * (keys + 1));
+    double merging = grouping_cost(keys + 1, costs_);
     wanted.kind = Kind::Summary;
     for (const auto [measure, form] : std::views::zip(demand_.measures, *method.forms)) {
-      const double merge = form.sketch ? costs_.table_state + merge_cost(form, values, costs_) : costs_.merge;
+      const double merge = stored_merge_cost(form, values, costs_);
       wanted.form = site_.memo.intern(form.shared());
       const std::string counted = form.sketch ? absl::StrJoin(measure.counted, ", ") : "";
       wanted.text = site_.memo.intern(counted.empty() || measure.value.empty() ? counted + measure.value
                                                                                : measure.value + " by " + counted);
-      building += add_part(wanted, update_cost(form), merge, state_bytes(form, values));
-      merging += merge + (!form.sketch && !measure.counted.empty() ? costs_.table_distinct_row : 0);
+      add_part(wanted, update_cost(form, costs_), merge, state_bytes(form, values));
+      merging +=
+          merge + (!form.sketch && !measure.counted.empty() ? distinct_cost(real(std::ssize(grouping_)), costs_) : 0);
     }
 
     // The two edges of a trailing window come from raw rows, and together are one pane long on average.
@@ -153,10 +136,8 @@ class TableWays {
     const double read = groups * std::max(table_.share(demand_.filter) / share, 1 / groups);
     const double work = finishing() + edges + (panes * ((groups * costs_.table_key / 4) + (read * merging)));
     candidate.own = Work{work}.every(site_.every());
-    const double built = method.pane == 0 ? rate * seconds(site_.every()) / std::max(rows_in_pane, 1.0)
-                                          : real(std::min(site_.every(), demand_.window)) / real(method.pane);
-    candidate.latency = work + (rereads ? building * built : 0);
-    if (has_edges || rereads) candidate.uses.push_back(raw_data_);
+    candidate.latency = work;
+    if (has_edges) candidate.uses.push_back(raw_data_);
     found_.push_back(std::move(candidate));
   }
 

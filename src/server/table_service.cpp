@@ -5,6 +5,7 @@
 #include <absl/strings/str_replace.h>
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 
@@ -16,10 +17,8 @@ namespace {
 constexpr std::string_view kSqlPath = "/precis/sql";
 constexpr std::string_view kPlanPath = "/precis/sql/plan";
 constexpr std::string_view kTablesPath = "/precis/tables/";
-constexpr std::size_t kMostSqlBytes = 4 << 20;
-constexpr std::size_t kMostReplyBytes = 256 << 20;
 constexpr std::uint64_t kMostBatchBytes = std::uint64_t{4} << 30;
-constexpr std::size_t kMostIdleSessions = 16;
+constexpr Millis kDefaultTimeLimit = 2 * kMinute;
 
 http::Response json_response(unsigned status, std::string body) {
   return {status, {{"Content-Type", "application/json"}}, {std::move(body)}};
@@ -69,7 +68,7 @@ class Reply : public sql::Printer {
 
  private:
   void write(std::string_view text) override {
-    if (body_.size() + text.size() > kMostReplyBytes)
+    if (body_.size() + text.size() > sql::kMostResultBytes)
       fail(ErrorCode::TooLarge, "the result is larger than 256 MiB; add a LIMIT");
     body_ += text;
   }
@@ -125,10 +124,18 @@ void spool(http::Request& request, const Path& path) {
 
 TableService::TableService(const ServeOptions& options, const planner::Workload& workload, std::uint64_t memory_limit)
     : access_(options.token_file),
-      time_limit_(options.sql_timeout.value_or(2 * kMinute)),
       database_(options.data_folder, memory_limit),
       advisor_(database_, workload, memory_limit),
-      keeper_(database_.store(), std::bind_front(&sql::Advisor::advise, &advisor_)) {}
+      sessions_(database_, options.sql_timeout.value_or(kDefaultTimeLimit)),
+      keeper_(database_.store(),
+              options.manual_compaction ? sql::Keeper::Compaction::Manual : sql::Keeper::Compaction::Automatic,
+              std::bind_front(&sql::Advisor::advise, &advisor_)) {
+  if (options.pg_listen.empty()) return;
+  postgres_.emplace(database_,
+                    postgres::ServerOptions{options.pg_listen, access_.token(), options.tls_cert_file,
+                                            options.tls_key_file, options.sql_timeout.value_or(kDefaultTimeLimit)});
+  spdlog::info("listening for Postgres clients on {}", postgres_->address());
+}
 
 bool TableService::owns(std::string_view path) {
   return path == kSqlPath || path == kPlanPath || path.starts_with(kTablesPath);
@@ -166,13 +173,11 @@ http::Response TableService::handle(http::Request& request, const Cancellation& 
 
 http::Response TableService::run_sql(http::Request& request, const Cancellation& cancellation) {
   const sql::Mode mode = mode_of(request);
-  if (!request.body.gather(kMostSqlBytes)) fail(ErrorCode::TooLarge, "the SQL is longer than 4 MiB");
+  if (!request.body.gather(sql::kMostSqlBytes)) fail(ErrorCode::TooLarge, "the SQL is longer than 4 MiB");
   if (absl::StripAsciiWhitespace(request.body.start).empty()) fail(ErrorCode::InvalidArgument, "the body holds no SQL");
-  std::unique_ptr<sql::Session> session = take_session();
   Reply reply;
-  const Result<void> done = attempt([&] { session->run(request.body.start, mode, reply, {cancellation}); });
-  give_back(std::move(session));
-  if (!done) throw Failure(done.error());
+  sessions_.use(sessions_.default_zone(),
+                [&](sql::Session& session) { session.run(request.body.start, mode, reply, {cancellation}); });
   return std::move(reply).finish();
 }
 
@@ -191,21 +196,6 @@ http::Response TableService::append(http::Request& request, const Cancellation& 
   spool(request, batch.path());
   const std::uint64_t rows = tables::append_files(store, table, {{batch.path(), *format, "the batch"}}, {cancellation});
   return json_response(200, fmt::format("{{\"rows\":{}}}\n", rows));
-}
-
-std::unique_ptr<sql::Session> TableService::take_session() {
-  if (const std::scoped_lock lock(mutex_); !idle_sessions_.empty()) {
-    std::unique_ptr<sql::Session> latest = std::move(idle_sessions_.back());
-    idle_sessions_.pop_back();
-    return latest;
-  }
-  return std::make_unique<sql::Session>(database_, sql::Trust::Remote, time_limit_);
-}
-
-void TableService::give_back(std::unique_ptr<sql::Session> session) {
-  session->reset_zone();
-  const std::scoped_lock lock(mutex_);
-  if (idle_sessions_.size() < kMostIdleSessions) idle_sessions_.push_back(std::move(session));
 }
 
 }  // namespace precis::server

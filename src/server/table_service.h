@@ -1,14 +1,14 @@
 #pragma once
 
-#include <memory>
-#include <mutex>
+#include <optional>
 
 #include "planner/workload.h"
+#include "postgres/server.h"
 #include "server/access.h"
 #include "server/serve.h"
 #include "sql/advisor.h"
 #include "sql/keeper.h"
-#include "sql/session.h"
+#include "sql/session_pool.h"
 
 namespace precis::server {
 
@@ -27,16 +27,13 @@ class TableService {
  private:
   http::Response run_sql(http::Request& request, const Cancellation& cancellation);
   http::Response append(http::Request& request, const Cancellation& cancellation);
-  std::unique_ptr<sql::Session> take_session();
-  void give_back(std::unique_ptr<sql::Session> session);
 
   Access access_;
-  Millis time_limit_;
   sql::Database database_;
   sql::Advisor advisor_;
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<sql::Session>> idle_sessions_;
+  sql::SessionPool sessions_;
   sql::Keeper keeper_;
+  std::optional<postgres::Server> postgres_;
 };
 
 }  // namespace precis::server

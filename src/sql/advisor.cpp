@@ -8,6 +8,7 @@
 #include <ranges>
 
 #include "planner/report.h"
+#include "planner/table_costs.h"
 #include "sql/planned_views.h"
 #include "tables/upkeep.h"
 
@@ -18,10 +19,9 @@ using tables::View;
 
 constexpr std::size_t kMostHabits = 1000;
 constexpr std::uint64_t kLeastSightings = 3;
-// A view is first paid for by a backfill, which the planner's steady state leaves out. So a query must have cost this
-// much, and as much as reading its table once.
-constexpr double kLeastSpentNanoseconds = 100e6;
-constexpr double kBackfillRowNanoseconds = 20;
+// A view is first paid for by a backfill, which the planner's steady state leaves out. So a query must have cost as
+// much as this many statements, and as much as grouping its table once.
+constexpr double kLeastSpentStatements = 250;
 constexpr auto kReplanEvery = std::chrono::minutes(10);
 constexpr auto kForgetAfter = std::chrono::hours(1);
 
@@ -70,6 +70,7 @@ Advisor::Advisor(Database& database, planner::Workload workload, std::uint64_t m
   workload_.deployment.memory_limit = static_cast<double>(memory_limit) / 2;
   workload_.deployment.raw_data_retained = true;
   plan_json_ = planner::report_json({}, {workload_.deployment.prices});
+  database_.costs = workload_.deployment.costs;
   database_.on_sighting = std::bind_front(&Advisor::observe, this);
 }
 
@@ -102,12 +103,14 @@ std::vector<Advisor::Asked> Advisor::learned(const tables::Snapshot& snapshot) {
   std::vector<Asked> asked;
   for (const auto& [shape, habit] : habits_) {
     const Sighting& latest = *habit.latest;
-    const double backfill =
-        latest.lowered.trails
-            ? 0
-            : kBackfillRowNanoseconds * static_cast<double>(snapshot.table(latest.aggregation.table)->rows);
+    const planner::OperationCosts& costs = database_.costs;
+    const double rows = latest.lowered.trails ? 0 : static_cast<double>(snapshot.table(latest.aggregation.table)->rows);
+    // Its keys are the query's, a pane and about one of the filters'.
+    const double keys = static_cast<double>(latest.aggregation.groups.size()) + 2;
+    const double backfill = rows * (costs.table_row + planner::grouping_cost(keys, costs));
     const double spent = static_cast<double>(habit.count) * latest.raw_nanoseconds;
-    if (habit.count < kLeastSightings || spent < std::max(kLeastSpentNanoseconds, backfill)) continue;
+    if (habit.count < kLeastSightings || spent < std::max(kLeastSpentStatements * costs.table_statement, backfill))
+      continue;
     asked.push_back({shape,
                      {.name = "seen-" + tables::fingerprint_of(shape).substr(0, 8),
                       .text = habit.text,

@@ -5,8 +5,8 @@
 
 namespace precis::sql {
 
-Database::Database(const Path& folder, std::optional<std::uint64_t> memory_limit)
-    : store_(folder, memory_limit), publisher_(store_.engine()) {
+Database::Database(const Path& folder, std::optional<std::uint64_t> memory_limit, tables::Creation creation)
+    : store_(folder, memory_limit, creation), publisher_(store_.engine()) {
   install_hooks(store_.engine());
 }
 

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "planner/deployment.h"
 #include "sql/sighting.h"
 #include "tables/store.h"
 
@@ -11,7 +12,8 @@ namespace precis::sql {
 // A data folder, as all the sessions of one process share it.
 class Database {
  public:
-  Database(const Path& folder, std::optional<std::uint64_t> memory_limit);
+  Database(const Path& folder, std::optional<std::uint64_t> memory_limit,
+           tables::Creation creation = tables::Creation::Now);
 
   tables::Store& store() { return store_; }
 
@@ -19,6 +21,7 @@ class Database {
   tables::SnapshotPtr published_snapshot();
 
   // Set before the first session starts.
+  planner::OperationCosts costs;
   std::map<std::string, summary::AccuracyTarget, std::less<>> declared_targets;  // By the query's text.
   std::function<void(const SightingPtr&, const std::string& query)> on_sighting;
 

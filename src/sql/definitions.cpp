@@ -152,26 +152,32 @@ std::string Definitions::drop_view(const OwnStatement& statement) {
   return "dropped view " + statement.name;
 }
 
+std::vector<Column> Definitions::columns_of(const OwnStatement& statement) {
+  if (statement.verb != OwnStatement::Verb::ShowViews) return {};
+  return {{"name", "VARCHAR"},       {"table", "VARCHAR"},      {"planned", "BOOLEAN"},
+          {"covered", "BIGINT"},     {"segments", "BIGINT"},    {"state_rows", "BIGINT"},
+          {"state_bytes", "BIGINT"}, {"definition", "VARCHAR"}, {"problem", "VARCHAR"}};
+}
+
 void Definitions::show_views(Output& output) {
-  std::vector<std::array<std::string, 8>> rows;
+  std::vector<std::array<std::optional<std::string>, 9>> rows;
   const tables::SnapshotPtr snapshot = store_.catalog().snapshot();
   for (const auto& [key, known] : snapshot->tables) {
-    const TablePtr table = tables::follow_folder(store_, known, job_.cancellation);
+    if (known->views.empty()) continue;
+    const Result<TablePtr> followed = attempt([&] { return tables::follow_folder(store_, known, job_.cancellation); });
+    job_.cancellation.check();
+    const TablePtr table = followed.value_or(known);
     for (const View& view : table->views) {
       const tables::CoveragePtr coverage = store_.hot_state().coverage(table, view);
+      std::optional<std::string> problem;
+      if (!table->fits(view)) problem = "a column of it has changed its type";
+      if (!followed) problem = followed.error().message;
       rows.push_back({view.name, table->name, view.planned ? "true" : "false", std::to_string(coverage->covered.size()),
                       std::to_string(table->segments.size()), std::to_string(coverage->state_rows),
-                      std::to_string(coverage->state_bytes), view.definition});
+                      std::to_string(coverage->state_bytes), view.definition, problem});
     }
   }
-  output.begin({{"name", "VARCHAR"},
-                {"table", "VARCHAR"},
-                {"planned", "BOOLEAN"},
-                {"covered", "BIGINT"},
-                {"segments", "BIGINT"},
-                {"state_rows", "BIGINT"},
-                {"state_bytes", "BIGINT"},
-                {"definition", "VARCHAR"}});
+  output.begin(columns_of({OwnStatement::Verb::ShowViews}));
   for (const auto& row : rows) output.row(std::vector<Cell>(row.begin(), row.end()));
   output.end({});
 }
@@ -179,6 +185,11 @@ void Definitions::show_views(Output& output) {
 bool Definitions::run(const Parsed& statement, Output& output) {
   if (!concerns_own_table(statement, connection_)) return false;
   const TablePtr table = store_.catalog().snapshot()->find(statement.name);
+  if (statement.kind == Parsed::Kind::Refused && table)
+    reject(fmt::format("table {}: {}", table->name, statement.reason));
+  if (statement.kind != Parsed::Kind::CreateTable && store_.catalog().snapshot()->table_with_view(statement.name)) {
+    reject(statement.name + " is a materialized view, which can only be replaced, refreshed or dropped as one");
+  }
   if (statement.kind == Parsed::Kind::DropView && table) reject(table->name + " is a table; use DROP TABLE");
   if (statement.kind == Parsed::Kind::CreateTable) {
     if (table && !statement.conditional) reject("there is already a table " + quoted_name(table->name));

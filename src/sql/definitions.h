@@ -12,6 +12,9 @@ class Definitions {
   Definitions(tables::Store& store, tables::Connection& connection, Executor& executor, const tables::Job& job)
       : store_(store), connection_(connection), executor_(executor), job_(job) {}
 
+  // Of its result, if it has one.
+  static std::vector<Column> columns_of(const OwnStatement& statement);
+
   void run(const OwnStatement& statement, const std::optional<summary::AccuracyTarget>& accuracy, Output& output);
   // False if it is not about one of precis's tables.
   bool run(const Parsed& statement, Output& output);

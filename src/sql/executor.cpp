@@ -1,6 +1,7 @@
 #include "sql/executor.h"
 
 #include <duckdb/common/vector_operations/vector_operations.hpp>
+#include <duckdb/execution/physical_plan_generator.hpp>
 #include <duckdb/main/client_context.hpp>
 #include <duckdb/main/client_context_state.hpp>
 #include <duckdb/main/connection.hpp>
@@ -8,21 +9,15 @@
 #include <duckdb/main/prepared_statement_data.hpp>
 #include <duckdb/optimizer/column_binding_replacer.hpp>
 #include <duckdb/optimizer/optimizer.hpp>
-#include <duckdb/parser/expression/cast_expression.hpp>
-#include <duckdb/parser/expression/constant_expression.hpp>
-#include <duckdb/parser/expression/subquery_expression.hpp>
-#include <duckdb/parser/parsed_data/create_table_info.hpp>
-#include <duckdb/parser/parsed_expression_iterator.hpp>
 #include <duckdb/parser/parser.hpp>
-#include <duckdb/parser/statement/create_statement.hpp>
-#include <duckdb/parser/statement/drop_statement.hpp>
-#include <duckdb/parser/statement/explain_statement.hpp>
-#include <duckdb/parser/statement/insert_statement.hpp>
-#include <duckdb/parser/statement/set_statement.hpp>
-#include <duckdb/parser/tableref/expressionlistref.hpp>
+#include <duckdb/parser/statement/select_statement.hpp>
 #include <duckdb/planner/planner.hpp>
 
+#include <absl/strings/numbers.h>
+
 #include <algorithm>
+
+#include "sql/classify.h"
 
 namespace precis::sql {
 namespace {
@@ -59,10 +54,8 @@ class Rewriting {
     connection_.owner_revalidates_plans = false;
   }
 
-  template <class Outcome>
-  void check(Outcome& outcome) const {
+  void check() const {
     if (state_.failure) throw Failure(*state_.failure);
-    if (outcome.HasError()) outcome.GetErrorObject().Throw();
   }
   bool can_run_again() const { return state_.can_run_again; }
 
@@ -71,15 +64,28 @@ class Rewriting {
   HookState& state_;
 };
 
-[[noreturn]] void forbid(const std::string& what) {
-  fail(ErrorCode::InvalidArgument, what + " is not allowed over the network; `precis sql` can run it");
-}
-
 unique_ptr<SQLStatement> parse_one(ClientContext& context, const std::string& text) {
   Parser parser(context.GetParserOptions());
   parser.ParseQuery(text);
   if (parser.statements.size() != 1) fail(ErrorCode::InvalidArgument, "one statement was expected");
   return std::move(parser.statements[0]);
+}
+
+// Adds the line of the statement to what DuckDB throws.
+template <class Work>
+auto locating_errors(const std::string& statement, Work work) try {
+  return work();
+} catch (const Exception& thrown) {
+  ErrorData error(thrown);
+  error.AddErrorLocation(statement);
+  error.Throw();
+}
+
+unique_ptr<LogicalOperator>& whole_plan(Planner& planner) {
+  if (!planner.plan || !planner.value_map.empty() || !planner.properties.bound_all_parameters) {
+    throw InvalidInputException("a statement here takes no parameters");
+  }
+  return planner.plan;
 }
 
 unique_ptr<LogicalOperator>* slot_of(unique_ptr<LogicalOperator>& tree, const LogicalOperator& wanted) {
@@ -159,113 +165,22 @@ void check_remote_use(CatalogEntry& entry) {
   if (!allowed) throw PermissionException(entry.name + "() is not allowed over the network; `precis sql` can run it");
 }
 
-Parsed parse_setting(SetStatement& setting) {
-  Parsed parsed{Parsed::Kind::Setting, StringUtil::Lower(setting.name)};
-  if (parsed.name != "timezone" || setting.set_type != SetType::SET || setting.scope == SetScope::GLOBAL ||
-      setting.scope == SetScope::VARIABLE) {
-    return parsed;
-  }
-  const ParsedExpression& value = *setting.Cast<SetVariableStatement>().value;
-  if (value.GetExpressionClass() != ExpressionClass::CONSTANT) return parsed;
-  return {Parsed::Kind::SetZone, value.Cast<ConstantExpression>().value.ToString()};
+bool lists_plain_values(const LogicalType& type) {
+  if (type.id() == LogicalTypeId::ARRAY) return !ArrayType::GetChildType(type).IsNested();
+  return type.id() == LogicalTypeId::LIST && !ListType::GetChildType(type).IsNested();
 }
 
-// DuckDB prints a DOUBLE so that it reads back as a DECIMAL.
-void spell_out_doubles(unique_ptr<ParsedExpression>& expression) {
-  if (expression->GetExpressionClass() == ExpressionClass::SUBQUERY) {
-    ParsedExpressionIterator::EnumerateQueryNodeChildren(*expression->Cast<SubqueryExpression>().subquery->node,
-                                                         spell_out_doubles);
+Vector texts_of(ClientContext& context, Vector& values, idx_t count, Nested nested) {
+  if (nested == Nested::ItemTexts && lists_plain_values(values.GetType())) {
+    Vector items(LogicalType::LIST(LogicalType::VARCHAR), count);
+    VectorOperations::Cast(context, values, items, count);
+    return texts_of(context, items, count, Nested::Json);
   }
-  ParsedExpressionIterator::EnumerateChildren(*expression,
-                                              [](unique_ptr<ParsedExpression>& child) { spell_out_doubles(child); });
-  if (expression->GetExpressionClass() != ExpressionClass::CONSTANT) return;
-  const Value number = expression->Cast<ConstantExpression>().value;
-  if (number.type().id() != LogicalTypeId::DOUBLE) return;
-  const string alias = expression->GetAlias();
-  expression = make_uniq<CastExpression>(LogicalType::DOUBLE, make_uniq<ConstantExpression>(Value(number.ToString())));
-  expression->SetAlias(alias);
-}
-
-std::string text_of(SelectStatement& query) {
-  ParsedExpressionIterator::EnumerateQueryNodeChildren(*query.node, spell_out_doubles);
-  return query.ToString();
-}
-
-Parsed parse_creation(CreateInfo& created) {
-  if (created.temporary) return {};
-  if (created.type == CatalogType::SCHEMA_ENTRY && (created.catalog.empty() || created.catalog == "memory")) {
-    fail(ErrorCode::InvalidArgument, "a schema and its tables would not outlast this process; precis has one schema");
-  }
-  if (created.type == CatalogType::VIEW_ENTRY) {
-    fail(ErrorCode::InvalidArgument,
-         "a plain view would not outlast this process; write TEMP VIEW or MATERIALIZED VIEW");
-  }
-  // In another database, which the user has attached.
-  if (created.type != CatalogType::TABLE_ENTRY || (!created.catalog.empty() && created.catalog != "memory") ||
-      (!created.schema.empty() && created.schema != DEFAULT_SCHEMA && created.schema != "memory")) {
-    return {};
-  }
-  auto& table = created.Cast<CreateTableInfo>();
-  Parsed parsed{Parsed::Kind::CreateTable, table.table, table.query ? text_of(*table.query) : ""};
-  parsed.names_database = created.catalog == "memory" || created.schema == "memory";
-  parsed.conditional = table.on_conflict == OnCreateConflict::IGNORE_ON_CONFLICT;
-  bool plain = table.constraints.empty() && table.on_conflict != OnCreateConflict::REPLACE_ON_CONFLICT;
-  for (const ColumnDefinition& column : table.columns.Logical()) {
-    plain &= !column.Generated() && !column.HasDefaultValue() && !table.query &&
-             (column.Type().id() != LogicalTypeId::VARCHAR || StringType::GetCollation(column.Type()).empty());
-    parsed.columns.push_back({column.Name(), column.Type().ToString()});
-  }
-  if (!plain)
-    fail(ErrorCode::InvalidArgument,
-         "CREATE TABLE takes plain columns or a query, and no OR REPLACE, constraint, default or collation");
-  return parsed;
-}
-
-Parsed parse_insertion(InsertStatement& insert) {
-  if (!insert.select_statement || insert.on_conflict_info || !insert.returning_list.empty() ||
-      !insert.catalog.empty() || !insert.schema.empty() || !insert.cte_map.map.empty()) {
-    return {};
-  }
-  Parsed parsed{Parsed::Kind::Insert, insert.table, text_of(*insert.select_statement)};
-  if (const auto list = insert.GetValuesList()) {
-    for (const auto& row : list->values) {
-      std::vector<std::string>& texts = parsed.values.emplace_back();
-      for (const auto& value : row)
-        texts.push_back(value->GetExpressionClass() == ExpressionClass::DEFAULT ? "NULL" : value->ToString());
-    }
-  }
-  for (const string& column : insert.columns) parsed.columns.push_back({column, ""});
-  parsed.by_name = insert.column_order == InsertColumnOrder::INSERT_BY_NAME;
-  return parsed;
-}
-
-Parsed classify(SQLStatement& statement, Trust trust) {
-  if (statement.type == StatementType::SELECT_STATEMENT) return {Parsed::Kind::Query};
-  if (statement.type == StatementType::EXPLAIN_STATEMENT &&
-      statement.Cast<ExplainStatement>().stmt->type == StatementType::SELECT_STATEMENT) {
-    return {.kind = Parsed::Kind::Explain,
-            .analyze = statement.Cast<ExplainStatement>().explain_type == ExplainType::EXPLAIN_ANALYZE};
-  }
-  if (statement.type == StatementType::SET_STATEMENT) {
-    Parsed parsed = parse_setting(statement.Cast<SetStatement>());
-    if (trust == Trust::Remote && parsed.kind != Parsed::Kind::SetZone) forbid("any setting but SET TimeZone = 'name'");
-    return parsed;
-  }
-  if (trust == Trust::Remote) {
-    forbid(statement.type == StatementType::MULTI_STATEMENT     ? "PIVOT without an IN list"
-           : statement.type == StatementType::EXPLAIN_STATEMENT ? "EXPLAIN of anything but a query"
-                                                                : StatementTypeToString(statement.type));
-  }
-  if (statement.type == StatementType::TRANSACTION_STATEMENT) {
-    fail(ErrorCode::InvalidArgument, "there are no transactions: each statement is all or nothing by itself");
-  }
-  if (statement.type == StatementType::CREATE_STATEMENT) return parse_creation(*statement.Cast<CreateStatement>().info);
-  if (statement.type == StatementType::INSERT_STATEMENT) return parse_insertion(statement.Cast<InsertStatement>());
-  if (statement.type != StatementType::DROP_STATEMENT) return {};
-  const DropInfo& dropped = *statement.Cast<DropStatement>().info;
-  if (!dropped.catalog.empty() || !dropped.schema.empty()) return {};
-  if (dropped.type == CatalogType::VIEW_ENTRY) return {Parsed::Kind::DropView, dropped.name};
-  return dropped.type == CatalogType::TABLE_ENTRY ? Parsed{Parsed::Kind::DropTable, dropped.name} : Parsed{};
+  Vector texts(values.GetType().IsNested() && nested != Nested::Text ? LogicalType::JSON() : LogicalType::VARCHAR,
+               count);
+  VectorOperations::Cast(context, values, texts, count);
+  texts.Flatten(count);
+  return texts;
 }
 
 void emit(ClientContext& context, QueryResult& result, Output& output, Executor::Ready ready) {
@@ -276,20 +191,12 @@ void emit(ClientContext& context, QueryResult& result, Output& output, Executor:
   };
   unique_ptr<DataChunk> chunk = fetch();
   ready();
-  std::vector<Column> columns;
-  for (idx_t column = 0; column < result.types.size(); ++column)
-    columns.push_back({result.names[column], result.types[column].ToString()});
-  output.begin(columns);
-  std::vector<Cell> cells(columns.size());
+  output.begin(tables::columns_of(result.names, result.types));
+  std::vector<Cell> cells(result.types.size());
   for (; chunk && chunk->size() > 0; chunk = fetch()) {
     tables::Connection::of(context).cancellation().check();
     std::vector<Vector> texts;
-    for (Vector& values : chunk->data) {
-      const bool as_json = values.GetType().IsNested() && output.wants_nested_as_json();
-      Vector& text = texts.emplace_back(as_json ? LogicalType::JSON() : LogicalType::VARCHAR, chunk->size());
-      VectorOperations::Cast(context, values, text, chunk->size());
-      text.Flatten(chunk->size());
-    }
+    for (Vector& values : chunk->data) texts.push_back(texts_of(context, values, chunk->size(), output.nested()));
     for (idx_t row = 0; row < chunk->size(); ++row) {
       for (idx_t column = 0; column < cells.size(); ++column) {
         const string_t& text = FlatVector::GetData<string_t>(texts[column])[row];
@@ -302,6 +209,11 @@ void emit(ClientContext& context, QueryResult& result, Output& output, Executor:
 }
 
 }  // namespace
+
+struct Executor::Tree {
+  std::string text;
+  unique_ptr<SQLStatement> root;
+};
 
 void install_hooks(tables::Engine& engine) {
   DBConfig& config = DBConfig::GetConfig(*engine.database().instance);
@@ -320,58 +232,95 @@ Executor::Executor(tables::Connection& connection, Trust trust) : connection_(co
 Parsed Executor::parse(const std::string& statement) {
   Parsed parsed;
   connection_.supervised([&](Connection& duck) {
-    try {
-      parsed = classify(*parse_one(*duck.context, statement), trust_);
-    } catch (const ParserException& thrown) {
-      ErrorData error(thrown);
-      error.AddErrorLocation(statement);
-      error.Throw();
-    }
+    unique_ptr<SQLStatement> tree = locating_errors(statement, [&] { return parse_one(*duck.context, statement); });
+    parsed = classify(*tree, trust_);
+    last_parsed_ = std::make_shared<Tree>(statement, std::move(tree));
   });
   return parsed;
 }
 
-void Executor::bind(const std::string& statement, absl::FunctionRef<void(LogicalOperator&)> use) {
+void Executor::bind(const std::string& statement, absl::FunctionRef<void(Planner&)> use) {
   std::optional<Error> failure;
+  const std::shared_ptr<Tree> parsed = std::exchange(last_parsed_, nullptr);
   connection_.supervised([&](Connection& duck) {
-    duck.context->RunFunctionInTransaction([&] {
-      Planner planner(*duck.context);
+    ClientContext& context = *duck.context;
+    context.interrupted = false;
+    const auto bind_and_use = [&] {
+      Planner planner(context);
       if (trust_ == Trust::Remote) planner.binder->SetCatalogLookupCallback(check_remote_use);
-      planner.CreatePlan(parse_one(*duck.context, statement));
-      if (!planner.plan || !planner.value_map.empty())
-        throw InvalidInputException("a statement here takes no parameters");
-      if (const Result<void> used = attempt([&] { use(*planner.plan); }); !used) failure = used.error();
-    });
+      planner.CreatePlan(parsed && parsed->text == statement ? std::move(parsed->root) : parse_one(context, statement));
+      // What the rewrite goes on to bind is precis's own.
+      planner.binder->SetCatalogLookupCallback(nullptr);
+      if (const Result<void> used = attempt([&] { use(planner); }); !used) failure = used.error();
+    };
+    locating_errors(statement, [&] { context.RunFunctionInTransaction(bind_and_use); });
   });
   if (failure) throw Failure(*failure);
+}
+
+Signature Executor::describe(const std::string& statement) {
+  Signature signature;
+  const Parsed::Kind kind = parse(statement).kind;
+  if (kind != Parsed::Kind::Query && kind != Parsed::Kind::Explain) return signature;
+  bind(statement, [&](Planner& planner) {
+    signature.columns = tables::columns_of(planner.names, planner.types);
+    for (const auto& [name, parameter] : planner.value_map) {
+      const LogicalTypeId type = parameter->return_type.id();
+      const bool settled =
+          type != LogicalTypeId::UNKNOWN && type != LogicalTypeId::ANY && type != LogicalTypeId::SQLNULL;
+      if (std::size_t number = 0; settled && absl::SimpleAtoi(name, &number) && number > 0) {
+        signature.parameters[number] = parameter->return_type.ToString();
+      }
+    }
+  });
+  return signature;
 }
 
 Findings Executor::inspect(const std::string& query) {
   if (parse(query).kind != Parsed::Kind::Query) fail(ErrorCode::InvalidArgument, "it is not a query");
   Findings found;
-  bind(query, [&](LogicalOperator& plan) { found = find_aggregations(connection_.context(), plan); });
+  bind(query, [&](Planner& planner) { found = find_aggregations(connection_.context(), *whole_plan(planner)); });
   return found;
 }
 
 Aggregation Executor::inspect_view(const std::string& query) {
   if (parse(query).kind != Parsed::Kind::Query) fail(ErrorCode::Unsupported, "it is not a plain query");
   Aggregation aggregation;
-  bind(query, [&](LogicalOperator& plan) { aggregation = read_view_plan(connection_.context(), plan); });
+  bind(query, [&](Planner& planner) { aggregation = read_view_plan(connection_.context(), *whole_plan(planner)); });
   return aggregation;
 }
 
+// The steps of DuckDB's own Prepare, which has no place for the allow-list and so would need a second bind.
 Executor::Plan Executor::plan(const std::string& statement, PlanReader& reader) {
-  if (trust_ == Trust::Remote) bind(statement, [](LogicalOperator&) {});
+  ClientContext& context = connection_.context();
+  const Rewriting rewriting(connection_, reader, nullptr);
   Plan plan;
-  connection_.supervised([&](Connection& duck) {
-    const Rewriting rewriting(connection_, reader, nullptr);
-    plan.statement = duck.Prepare(parse_one(*duck.context, statement));
-    rewriting.check(*plan.statement);
-    // DuckDB must not bind it again behind the rewrite's back. Its owner knows when it is out of date.
-    StatementProperties& properties = plan.statement->data->properties;
-    plan.can_run_again = !std::exchange(properties.always_require_rebind, false) && rewriting.can_run_again();
-    properties.read_databases.clear();
+  const Result<void> planned = attempt([&] {
+    bind(statement, [&](Planner& planner) {
+      const bool explains = whole_plan(planner)->type == LogicalOperatorType::LOGICAL_EXPLAIN;
+      auto data = make_shared_ptr<PreparedStatementData>(explains ? StatementType::EXPLAIN_STATEMENT
+                                                                  : StatementType::SELECT_STATEMENT);
+      data->names = planner.names;
+      data->types = planner.types;
+      data->properties = planner.properties;
+      // DuckDB must not bind it again behind the rewrite's back. Its owner knows when it is out of date.
+      const bool steady = !std::exchange(data->properties.always_require_rebind, false);
+      data->properties.read_databases.clear();
+      // So it asks the statement only whether to profile.
+      if (explains) {
+        data->unbound_statement = parse_one(context, statement);
+      } else {
+        data->unbound_statement = make_uniq<SelectStatement>();
+      }
+      Optimizer optimizer(*planner.binder, context);
+      data->physical_plan = PhysicalPlanGenerator(context).Plan(optimizer.Optimize(std::move(planner.plan)));
+      plan = {std::make_shared<PreparedStatement>(context.shared_from_this(), std::move(data), statement,
+                                                  case_insensitive_map_t<idx_t>()),
+              steady && rewriting.can_run_again()};
+    });
   });
+  rewriting.check();
+  if (!planned) throw Failure(planned.error());
   return plan;
 }
 
@@ -395,7 +344,8 @@ bool Executor::run(const std::string& statement, PlanReader& reader, Ready plann
   connection_.supervised([&](Connection& duck) {
     const Rewriting rewriting(connection_, reader, planned);
     const unique_ptr<MaterializedQueryResult> result = duck.Query(statement);
-    rewriting.check(*result);
+    rewriting.check();
+    if (result->HasError()) result->GetErrorObject().Throw();
     has_result = result->properties.return_type == StatementReturnType::QUERY_RESULT;
     if (has_result) emit(*duck.context, *result, output, [] {});
   });

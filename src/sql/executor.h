@@ -2,12 +2,15 @@
 
 #include <absl/functional/function_ref.h>
 
+#include <map>
+
 #include "sql/analysis.h"
 #include "sql/printer.h"
 
 namespace duckdb {
+class Planner;
 class PreparedStatement;
-}
+}  // namespace duckdb
 
 // Parses, binds and runs DuckDB's own statements.
 namespace precis::sql {
@@ -20,17 +23,36 @@ void install_hooks(tables::Engine& engine);
 
 // What a statement is, as far as precis has a part in it.
 struct Parsed {
-  enum class Kind : std::uint8_t { Query, Explain, SetZone, Setting, CreateTable, Insert, DropTable, DropView, Other };
+  // A statement is refused only if its table is one of precis's.
+  enum class Kind : std::uint8_t {
+    Query,
+    Explain,
+    SetZone,
+    Setting,
+    CreateTable,
+    Insert,
+    DropTable,
+    DropView,
+    Refused,
+    Other
+  };
 
   Kind kind = Kind::Other;
   std::string name{};  // The table, the zone or the setting.
   std::string query{};
+  std::string reason{};
   std::vector<Column> columns{};                   // An INSERT names them without types.
   std::vector<std::vector<std::string>> values{};  // The expressions, if the query is a plain VALUES.
   bool names_database = false;
   bool by_name = false;
   bool conditional = false;  // IF NOT EXISTS.
   bool analyze = false;
+};
+
+// What binding a statement shows.
+struct Signature {
+  std::vector<Column> columns;
+  std::map<std::size_t, std::string> parameters;  // The type of each $n whose place settles it.
 };
 
 class Executor {
@@ -47,7 +69,8 @@ class Executor {
   // Fails on a statement that this trust does not allow.
   Parsed parse(const std::string& statement);
 
-  // Both only bind the query.
+  // These three only bind the query.
+  Signature describe(const std::string& statement);
   Findings inspect(const std::string& query);
   Aggregation inspect_view(const std::string& query);
 
@@ -59,10 +82,13 @@ class Executor {
   bool run(const std::string& statement, PlanReader& reader, Ready planned, Output& output);
 
  private:
-  void bind(const std::string& statement, absl::FunctionRef<void(duckdb::LogicalOperator&)> use);
+  struct Tree;
+
+  void bind(const std::string& statement, absl::FunctionRef<void(duckdb::Planner&)> use);
 
   tables::Connection& connection_;
   Trust trust_;
+  std::shared_ptr<Tree> last_parsed_;  // It spares the next bind a parse.
 };
 
 }  // namespace precis::sql

@@ -20,8 +20,8 @@ std::optional<Error> failure_of(Work work) try {
 
 }  // namespace
 
-Keeper::Keeper(tables::Store& store, std::function<void(const tables::Job&)> also)
-    : store_(store), thread_([this, also = std::move(also)](const std::stop_token& stop) {
+Keeper::Keeper(tables::Store& store, Compaction compaction, std::function<void(const tables::Job&)> also)
+    : store_(store), compaction_(compaction), thread_([this, also = std::move(also)](const std::stop_token& stop) {
         // A crash may have left some.
         store_.has_garbage = true;
         const tables::Job job{Cancellation([stop] { return stop.stop_requested(); })};
@@ -62,7 +62,27 @@ void Keeper::tend(const tables::Job& job) {
     for (const std::string& key : attempted) tried_[key] = now;
     if (std::exchange(last_error_[name], failure->message) != failure->message) spdlog::warn("{}", failure->message);
   }
+  compact(job);
   store_.sweep();
+}
+
+void Keeper::compact(const tables::Job& job) {
+  if (compaction_ == Compaction::Manual || Clock::now() < compact_after_) return;
+  const tables::SnapshotPtr snapshot = store_.catalog().snapshot();
+  for (const auto& [name, table] : snapshot->tables) {
+    // On a full disk, say, each round would write the segment again in vain.
+    if (!try_compaction(store_, name, job)) compact_after_ = Clock::now() + kRetryAfter;
+  }
+}
+
+bool try_compaction(tables::Store& store, const std::string& table, const tables::Job& job) {
+  const std::optional<Error> failure = failure_of([&] {
+    tables::compact_if_due(store, table, job);
+    return std::optional<Error>();
+  });
+  job.cancellation.check();
+  if (failure) spdlog::warn("cannot compact table {}: {}", table, failure->message);
+  return !failure;
 }
 
 void tidy_up(tables::Store& store, const tables::Job& job) {

@@ -115,6 +115,11 @@ Statement statement_of(const planner::WorkloadQuery& declared) {
   Result<std::vector<Statement>> statements = attempt([&] { return split_statements(declared.text); });
   if (!statements) declared.refuse(statements.error().message);
   if (statements->size() != 1) declared.refuse("it must be one statement");
+  const planner::Pin& pin = declared.pin;
+  if (pin.materialization == planner::Materialization::Kept ||
+      (pin.materialization == planner::Materialization::Query && pin.names_summary())) {
+    declared.refuse("a summary of a table is a view, whose materialization is ingestion");
+  }
   Statement& statement = statements->front();
   statement.accuracy = statement.accuracy.value_or(declared.accuracy);
   return std::move(statement);

@@ -182,25 +182,27 @@ std::optional<Recipe> sketch_recipe(const Measure& measure, const std::optional<
   const auto read = [&](double rank) {
     return fmt::format("precis_read_{}({{0}}, CAST('{}' AS DOUBLE)){{f}}", family, rank);
   };
-  const auto sketch_of = [&](const std::string& input, const std::string& weight, const std::string& not_null) {
+  const auto sketch_of = [&](const std::string& input, const std::string& weight = "") {
     const std::string call =
         fmt::format("precis_sketch_{}({}, {}, {}{})", family, input, shape.width, shape.rows, weight);
-    return StateColumn{
-        .partial = filtered(call, filter, not_null), .merge = "precis_merge_" + family + "(", .sketch = shape};
+    return StateColumn{.partial = filtered(call, filter), .merge = "precis_merge_" + family + "(", .sketch = shape};
   };
   const std::string hash = "hash(" + arguments_of(measure) + ")";
-  if (measure.function == "count")
-    return Recipe{{sketch_of(hash, "", measure.arguments[0].sql)}, "coalesce(" + read(0) + ", 0)"};
-  if (measure.function == Measure::kSquaredNorm) return Recipe{{sketch_of(hash, "", "")}, "pow(" + read(0) + ", 2)"};
+  if (measure.function == "count") {
+    // A FILTER would have DuckDB copy each batch.
+    const std::string unless_null = fmt::format("CASE WHEN {} IS NOT NULL THEN {} END", measure.arguments[0].sql, hash);
+    return Recipe{{sketch_of(unless_null)}, "coalesce(" + read(0) + ", 0)"};
+  }
+  if (measure.function == Measure::kSquaredNorm) return Recipe{{sketch_of(hash)}, "pow(" + read(0) + ", 2)"};
   if (measure.function == Measure::kHeaviestKeys) {
     std::vector<std::string> texts;
     for (const Scalar& key : std::span(measure.arguments).first(measure.arguments.size() - 1))
       texts.push_back(tables::cast(key.sql, "VARCHAR"));
     const std::string weight = ", " + tables::cast(measure.arguments.back().sql, "DOUBLE");
-    return Recipe{{sketch_of(tables::cast("[" + tables::join(texts) + "]", "VARCHAR"), weight, "")},
+    return Recipe{{sketch_of(tables::cast("[" + tables::join(texts) + "]", "VARCHAR"), weight)},
                   "coalesce(" + read(static_cast<double>(measure.places)) + ", error('no key has a weight'))"};
   }
-  Recipe recipe{{sketch_of(tables::cast(before_widening(measure.arguments[0]), "DOUBLE"), "", "")}, ""};
+  Recipe recipe{{sketch_of(tables::cast(before_widening(measure.arguments[0]), "DOUBLE"))}, ""};
   std::vector<std::string> quantiles;
   for (const double rank : measure.ranks) quantiles.push_back(read(rank));
   recipe.finish = measure.type.ends_with(']')

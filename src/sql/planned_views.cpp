@@ -184,7 +184,7 @@ std::multimap<std::string, tables::View> views_for(std::span<const SightingPtr> 
   for (const auto& [sighting, choice] : std::views::zip(sightings, choices)) {
     const std::string& table = sighting->aggregation.table;
     keys[table].merge(possible_keys(*sighting));
-    if (choice.materialization == planner::Materialization::Query || choice.forms.empty()) continue;
+    if (choice.forms.empty()) continue;
     std::vector<std::string> identity{table, sighting->zone, std::to_string(choice.pane), join(*choice.keys),
                                       sighting->lowered.time_column.value_or(Column()).name};
     for (const planner::Condition& condition : choice.filter) identity.push_back(condition.text);

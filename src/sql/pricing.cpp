@@ -3,20 +3,14 @@
 #include <algorithm>
 #include <ranges>
 
+#include "planner/table_costs.h"
 #include "sql/time_grid.h"
 
 namespace precis::sql {
 namespace {
 
+using planner::OperationCosts;
 using tables::kEver;
-
-// Rounded timings, in nanoseconds on one core.
-constexpr double kOpenFile = 200'000;
-constexpr double kReadRow = 3;
-constexpr double kAggregateRow = 7;
-constexpr double kHolisticRow = 40;  // More, for a distinct count or a quantile.
-constexpr double kStateRow = 15;
-constexpr double kSketchByte = 0.5;
 
 struct Range {
   std::string column;
@@ -71,20 +65,49 @@ Shares shares_of(const tables::Segment& segment, const std::vector<Range>& range
   return shares;
 }
 
-double holistic_work(const Aggregation& aggregation) {
-  return kHolisticRow * static_cast<double>(std::ranges::count_if(aggregation.measures, [](const Measure& measure) {
-           return measure.distinct || !measure.ranks.empty() || measure.function == Measure::kSquaredNorm;
-         }));
+double key_count(const Aggregation& aggregation) { return static_cast<double>(aggregation.groups.size()); }
+
+// For a row that passes the filters, with no sketch.
+double exact_row_cost(const Aggregation& aggregation, const OperationCosts& costs) {
+  double cost = planner::grouping_cost(key_count(aggregation), costs);
+  for (const Measure& measure : aggregation.measures) {
+    cost += planner::update_cost({}, costs);
+    if (measure.distinct || measure.function == Measure::kSquaredNorm) {
+      cost += planner::distinct_cost(key_count(aggregation), costs);
+    }
+    if (!measure.ranks.empty()) cost += costs.table_sorted_row;
+  }
+  return cost;
 }
 
-double scan_nanoseconds(const Aggregation& aggregation, const tables::Segments& segments,
-                        const std::vector<Range>& ranges) {
-  const double per_kept_row = kAggregateRow + holistic_work(aggregation);
+planner::Form form_of(const tables::StateColumn& state) {
+  return {.sketch = state.sketch.transform([](const tables::SketchShape& sketch) {
+    return summary::Sized{sketch.family, {sketch.width, sketch.rows}, 0};
+  })};
+}
+
+// For a raw row that joins a view's state, and for a row of that state which stands for `values` raw ones.
+std::pair<double, double> view_row_costs(const Aggregation& aggregation, const Match& match, double values,
+                                         const OperationCosts& costs) {
+  double raw = planner::grouping_cost(static_cast<double>(match.dimensions.size()), costs);
+  double stored = planner::grouping_cost(static_cast<double>(match.view->keys.size()), costs);
+  for (const std::size_t state : match.states) {
+    const planner::Form form = form_of(match.view->states[state]);
+    raw += planner::update_cost(form, costs);
+    stored += planner::stored_merge_cost(form, values, costs);
+  }
+  const bool counts_keys = match.estimates.empty() && std::ranges::any_of(aggregation.measures, &Measure::distinct);
+  const double distinct = counts_keys ? planner::distinct_cost(key_count(aggregation), costs) : 0;
+  return {raw + distinct, stored + distinct};
+}
+
+double scan_nanoseconds(double kept_row_cost, const tables::Segments& segments, const std::vector<Range>& ranges,
+                        const OperationCosts& costs) {
   double total = 0;
   for (const tables::SegmentPtr& segment : segments) {
     const Shares shares = shares_of(*segment, ranges);
-    total +=
-        kOpenFile + (static_cast<double>(segment->rows) * ((shares.read * kReadRow) + (shares.kept * per_kept_row)));
+    total += planner::file_cost(costs) +
+             (static_cast<double>(segment->rows) * ((shares.read * costs.table_row) + (shares.kept * kept_row_cost)));
   }
   return total;
 }
@@ -103,13 +126,16 @@ Route::Edge edge_at(Interval times, const tables::Coverage& coverage, const Buck
 }  // namespace
 
 Route route_for(const Aggregation& aggregation, Match match, tables::CoveragePtr coverage, double folded_share,
-                const Zone& zone) {
+                const Zone& zone, const OperationCosts& costs) {
   Route route{std::move(match), std::move(coverage)};
   const Match& found = route.match;
   const tables::Coverage& held = *route.coverage;
   std::vector<Range> ranges = ranges_in(aggregation, zone);
   route.uncovered = held.uncovered;
   double share = folded_share;
+  const auto state_rows = static_cast<double>(held.state_rows);
+  const auto [raw_row, stored_row] =
+      view_row_costs(aggregation, found, static_cast<double>(held.covered_rows) / ((share * state_rows) + 1), costs);
   if (found.whole != kEver) {
     const Bucket& bucket = *found.view->keys[*found.view->time_key].bucket;
     std::erase_if(route.uncovered, [&](const tables::SegmentPtr& segment) {
@@ -120,7 +146,7 @@ Route route_for(const Aggregation& aggregation, Match match, tables::CoveragePtr
     if (found.times.to > found.whole.to) cut.push_back({found.whole.to + 1, found.times.to});
     for (const Interval times : cut) {
       Route::Edge edge = edge_at(times, held, bucket);
-      route.nanoseconds += scan_nanoseconds(aggregation, edge.segments, {range_of(bucket.column.name, times)});
+      route.nanoseconds += scan_nanoseconds(raw_row, edge.segments, {range_of(bucket.column.name, times)}, costs);
       if (!edge.segments.empty()) route.edges.push_back(std::move(edge));
     }
     const auto length = [](Interval times) {
@@ -129,19 +155,17 @@ Route route_for(const Aggregation& aggregation, Match match, tables::CoveragePtr
     share *= length(held.all_times.intersection(found.whole_keys)) / length(held.all_times);
     ranges.push_back(range_of(bucket.column.name, found.times));
   }
-  const double work =
-      found.estimates.empty()
-          ? static_cast<double>(held.state_rows) * (kStateRow + holistic_work(aggregation))
-          : (static_cast<double>(held.state_rows) * kStateRow) + (static_cast<double>(held.state_bytes) * kSketchByte);
-  route.nanoseconds += (share * work) + scan_nanoseconds(aggregation, route.uncovered, ranges);
+  route.nanoseconds += (share * state_rows * stored_row) + scan_nanoseconds(raw_row, route.uncovered, ranges, costs);
   return route;
 }
 
-double raw_nanoseconds(const Aggregation& aggregation, const tables::Table& table, const Zone& zone) {
+double raw_nanoseconds(const Aggregation& aggregation, const tables::Table& table, const Zone& zone,
+                       const OperationCosts& costs) {
   const std::vector<Range> ranges = ranges_in(aggregation, zone);
-  if (!ranges.empty()) return scan_nanoseconds(aggregation, table.segments, ranges);
-  return (kOpenFile * static_cast<double>(table.segments.size())) +
-         (static_cast<double>(table.rows) * (kReadRow + kAggregateRow + holistic_work(aggregation)));
+  const double kept_row = exact_row_cost(aggregation, costs);
+  if (!ranges.empty()) return scan_nanoseconds(kept_row, table.segments, ranges, costs);
+  return (planner::file_cost(costs) * static_cast<double>(table.segments.size())) +
+         (static_cast<double>(table.rows) * (costs.table_row + kept_row));
 }
 
 }  // namespace precis::sql

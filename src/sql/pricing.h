@@ -1,5 +1,6 @@
 #pragma once
 
+#include "planner/deployment.h"
 #include "sql/matching.h"
 #include "tables/hot_state.h"
 
@@ -24,9 +25,10 @@ struct Route {
 
 // `folded_share` is what is left of the state files' rows in memory.
 Route route_for(const Aggregation& aggregation, Match match, tables::CoveragePtr coverage, double folded_share,
-                const Zone& zone);
+                const Zone& zone, const planner::OperationCosts& costs);
 
 // What DuckDB would take without a view, counting on it to skip what Parquet's statistics let it.
-double raw_nanoseconds(const Aggregation& aggregation, const tables::Table& table, const Zone& zone);
+double raw_nanoseconds(const Aggregation& aggregation, const tables::Table& table, const Zone& zone,
+                       const planner::OperationCosts& costs);
 
 }  // namespace precis::sql

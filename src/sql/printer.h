@@ -12,6 +12,9 @@ namespace precis::sql {
 // DuckDB's text for a value. Nothing for NULL.
 using Cell = std::optional<std::string_view>;
 
+// How lists, structs and maps are written. The last is JSON too, in which a list of plain values holds their texts.
+enum class Nested : std::uint8_t { Text, Json, ItemTexts };
+
 // Takes the results of statements, one after another.
 class Output {
  public:
@@ -22,7 +25,7 @@ class Output {
   virtual void end(const Execution& execution) = 0;
   // What a statement with no rows has done.
   virtual void report(const std::string& done) = 0;
-  virtual bool wants_nested_as_json() const = 0;
+  virtual Nested nested() const = 0;
 };
 
 enum class Format : std::uint8_t { Table, Csv, Json };
@@ -36,7 +39,7 @@ class Printer : public Output {
   void begin(const std::vector<tables::Column>& columns) override;
   void row(std::span<const Cell> cells) override;
   void end(const Execution& execution) override;
-  bool wants_nested_as_json() const override { return format_ == Format::Json; }
+  Nested nested() const override { return format_ == Format::Json ? Nested::Json : Nested::Text; }
 
  protected:
   virtual void write(std::string_view text) = 0;

@@ -18,9 +18,6 @@ namespace {
 using tables::join;
 using tables::kEver;
 
-// In nanoseconds. Prices closer than this do not say which route is quicker.
-constexpr double kPriceDoubt = 500'000;
-
 bool ranks_keys(const tables::View& view) {
   return std::ranges::any_of(view.states, [](const tables::StateColumn& state) {
     return state.sketch && state.sketch->family == summary::SketchFamily::CountMinHeap;
@@ -62,7 +59,7 @@ Result<std::string> Rewriter::serve(const Aggregation& aggregation) {
   if (rules_.mode == Mode::Raw) return std::unexpected(Error{ErrorCode::Unsupported, rules_.why_raw});
   const tables::TablePtr table = find_table_(aggregation.table);
   const Zone zone = zone_of(connection_);
-  const double raw = raw_nanoseconds(aggregation, *table, zone);
+  const double raw = raw_nanoseconds(aggregation, *table, zone, costs_);
   std::vector<std::string> reasons;
   const auto unless_declined = [&](const tables::View& view, auto work) {
     auto outcome = attempt(work);
@@ -101,14 +98,15 @@ Route Rewriter::route_through(const tables::View& view, const tables::TablePtr& 
   Match found = value_or_fail(match(aggregation, view, rules_.target, zone));
   tables::HotState& hot = store_.hot_state();
   Route route =
-      route_for(aggregation, std::move(found), hot.coverage(table, view), hot.folded_share(*table, view), zone);
+      route_for(aggregation, std::move(found), hot.coverage(table, view), hot.folded_share(*table, view), zone, costs_);
   const std::size_t uncovered = route.uncovered.size();
   if (uncovered > 0 && (rules_.mode == Mode::Strict || route.coverage->covered.empty())) {
     decline(fmt::format("{} of {} segments are not covered yet", uncovered, table->segments.size()));
   }
   if (rules_.mode == Mode::Strict && !route.edges.empty())
     decline("the time range cuts a bucket, whose raw rows are needed");
-  if (rules_.mode == Mode::Auto && route.nanoseconds > raw + kPriceDoubt) {
+  // Prices that differ by less than a statement's own do not say which route is quicker.
+  if (rules_.mode == Mode::Auto && route.nanoseconds > raw + costs_.table_statement) {
     decline("reading the raw rows is cheaper");
   }
   return route;

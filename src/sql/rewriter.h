@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sql/analysis.h"
+#include "sql/database.h"
 #include "sql/execution.h"
 #include "sql/pricing.h"
 #include "sql/sighting.h"
@@ -19,8 +20,12 @@ class Rewriter : public PlanReader {
     std::string why_raw = "the mode is raw";
   };
 
-  Rewriter(tables::Store& store, tables::Connection& connection, FindTable find_table, Rules rules)
-      : store_(store), connection_(connection), find_table_(std::move(find_table)), rules_(std::move(rules)) {}
+  Rewriter(Database& database, tables::Connection& connection, FindTable find_table, Rules rules)
+      : store_(database.store()),
+        costs_(database.costs),
+        connection_(connection),
+        find_table_(std::move(find_table)),
+        rules_(std::move(rules)) {}
 
   Result<std::string> serve(const Aggregation& aggregation) override;
   void reads_rows(const std::string& table, const std::string& reason) override;
@@ -39,6 +44,7 @@ class Rewriter : public PlanReader {
   void record(const Route& route);
 
   tables::Store& store_;
+  const planner::OperationCosts& costs_;
   tables::Connection& connection_;
   FindTable find_table_;
   Rules rules_;

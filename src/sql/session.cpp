@@ -41,7 +41,7 @@ class Explained : public Output {
   void row(std::span<const Cell> cells) override { output_.row(cells); }
   void end(const Execution& execution) override { output_.end(execution); }
   void report(const std::string& done) override { output_.report(done); }
-  bool wants_nested_as_json() const override { return false; }
+  Nested nested() const override { return Nested::Text; }
 
  private:
   Output& output_;
@@ -54,17 +54,31 @@ Session::Session(Database& database, Trust trust, std::optional<Millis> time_lim
     : database_(database),
       connection_(database.store().engine()),
       executor_(connection_, trust),
-      time_limit_(time_limit),
-      default_zone_(connection_.zone()) {
+      time_limit_(time_limit) {
   connection_.find_table = [this](const std::string& name) { return database_.store().files_of(table(name)); };
 }
 
 void Session::run(std::string_view script, Mode mode, Output& output, const tables::Job& job) {
-  if (script.contains('\0')) fail(ErrorCode::InvalidArgument, "the SQL holds a NUL byte; it must be UTF-8 text");
-  start_clock(job);
-  const Result<void> done = attempt([&] {
+  within_limits(script, job, [&] {
     for (const Statement& statement : split_statements(script)) run(statement, mode, output, job);
   });
+}
+
+Signature Session::describe(const std::string& statement, const Cancellation& cancellation) {
+  Signature signature;
+  within_limits(statement, {cancellation}, [&] {
+    const tables::Catalog::Lease lease = database_.store().catalog().lease();
+    take_snapshot();
+    const std::optional<OwnStatement> own = parse_own(statement);
+    signature = own ? Signature{Definitions::columns_of(*own), {}} : executor_.describe(statement);
+  });
+  return signature;
+}
+
+void Session::within_limits(std::string_view script, const tables::Job& job, absl::FunctionRef<void()> work) {
+  if (script.contains('\0')) fail(ErrorCode::InvalidArgument, "the SQL holds a NUL byte; it must be UTF-8 text");
+  start_clock(job);
+  const Result<void> done = attempt(work);
   connection_.set_cancellation({});
   connection_.forget_scans();
   if (done) return;
@@ -78,8 +92,6 @@ void Session::run(std::string_view script, Mode mode, Output& output, const tabl
 void Session::start_clock(const tables::Job& job) {
   connection_.set_cancellation(time_limit_ ? job.cancellation.within(clock_span(*time_limit_)) : job.cancellation);
 }
-
-void Session::reset_zone() { connection_.set_zone(default_zone_); }
 
 void Session::run(const Statement& statement, Mode mode, Output& output, const tables::Job& job) {
   const tables::Catalog::Lease lease = database_.store().catalog().lease();
@@ -164,7 +176,7 @@ void Session::run_query(const Statement& statement, const Parsed& parsed, Mode m
   Rewriter::Rules rules = rules_for(statement, mode);
   const bool runs = parsed.kind == Parsed::Kind::Query || parsed.analyze;
   for (int tries = 1;; ++tries) {
-    Rewriter rewriter(database_.store(), connection_, std::bind_front(&Session::table, this), rules);
+    Rewriter rewriter(database_, connection_, std::bind_front(&Session::table, this), rules);
     const Execution& execution = rewriter.execution();
     bool writing = false;
     const Result<void> done = attempt([&] {
@@ -203,7 +215,7 @@ void Session::run_query(const Statement& statement, const Parsed& parsed, Mode m
 
 void Session::run_other(const Statement& statement, const Parsed& parsed, Mode mode, Output& output) {
   kept_plans_.clear();
-  Rewriter rewriter(database_.store(), connection_, std::bind_front(&Session::table, this), rules_for(statement, mode));
+  Rewriter rewriter(database_, connection_, std::bind_front(&Session::table, this), rules_for(statement, mode));
   const auto planned = [&] {
     if (mode == Mode::Strict) require_state_alone(rewriter);
   };

@@ -18,8 +18,13 @@ class Session {
   // Stops at the first statement that fails.
   void run(std::string_view script, Mode mode, Output& output, const tables::Job& job);
 
-  // For the next client.
-  void reset_zone();
+  // Runs nothing.
+  Signature describe(const std::string& statement, const Cancellation& cancellation);
+
+  // Runs SQL of precis's own, whatever the trust.
+  void prepare(const std::string& script) { connection_.run(script); }
+  std::string zone() { return connection_.zone(); }
+  void set_zone(const std::string& zone) { connection_.set_zone(zone); }
 
  private:
   struct KeptPlan {
@@ -30,6 +35,7 @@ class Session {
   };
 
   void run(const Statement& statement, Mode mode, Output& output, const tables::Job& job);
+  void within_limits(std::string_view script, const tables::Job& job, absl::FunctionRef<void()> work);
   void start_clock(const tables::Job& job);
   void take_snapshot();
   tables::TablePtr table(const std::string& name);
@@ -44,7 +50,6 @@ class Session {
   tables::Connection connection_;
   Executor executor_;
   std::optional<Millis> time_limit_;
-  std::string default_zone_;
   std::string unknown_setting_;  // One that may change what an expression means.
 
   tables::SnapshotPtr snapshot_;

@@ -9,6 +9,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <list>
 #include <random>
 
 #include "summary/dd_sketch.h"
@@ -160,13 +161,22 @@ class SketchAggregate {
   static constexpr bool kRanksKeys = std::is_same_v<Sketch, TopKeys>;
   using Item = std::conditional_t<kRanksKeys, string_t, std::conditional_t<kQuantiles, double, std::uint64_t>>;
   static constexpr std::size_t kBatch = 128;
+  static constexpr bool kMergesEncoded = std::is_same_v<Sketch, summary::Hll>;
 
   // Rows come one at a time, and a sketch is quick only with batches.
   struct Group {
     Sketch sketch;
     std::vector<typename Sketch::Input> waiting{};
     double rank = 0;
+    std::list<Group>::iterator place{};
 
+    // An Hll skips its sorted form if its first batch has too many hashes for that.
+    bool has_batch() const {
+      if constexpr (kMergesEncoded) {
+        if (!sketch.has_registers()) return waiting.size() >= std::max<std::size_t>(sketch.shape().width / 6, kBatch);
+      }
+      return waiting.size() >= kBatch;
+    }
     Sketch& settled() {
       sketch.add(waiting);
       waiting.clear();
@@ -179,18 +189,24 @@ class SketchAggregate {
   class Groups : public FunctionData {
    public:
     static State make(AggregateInputData& call, Group group) {
-      auto made = std::make_unique<Group>(std::move(group));
+      std::list<Group> made;
+      made.push_back(std::move(group));
+      made.front().place = made.begin();
+      made.front().waiting.reserve(kBatch / 4);
       Shared& shared = *call.bind_data->Cast<Groups>().shared_;
       const std::scoped_lock lock(shared.mutex);
-      Group* const address = made.get();
-      shared.live[address] = std::move(made);
-      return address;
+      shared.live.splice(shared.live.end(), made);
+      return &shared.live.back();
     }
     static void destroy(Vector& states, AggregateInputData& call, idx_t count) {
       const Items<State*> groups(states, count);
       Shared& shared = *call.bind_data->Cast<Groups>().shared_;
+      std::list<Group> ended;  // Freed once the lock is released.
       const std::scoped_lock lock(shared.mutex);
-      for (idx_t row = 0; row < count; ++row) shared.live.erase(*groups[row]);
+      for (idx_t row = 0; row < count; ++row) {
+        if (const State group = std::exchange(*groups[row], nullptr))
+          ended.splice(ended.end(), shared.live, group->place);
+      }
     }
 
     unique_ptr<FunctionData> Copy() const override { return make_uniq<Groups>(*this); }
@@ -199,7 +215,7 @@ class SketchAggregate {
    private:
     struct Shared {
       std::mutex mutex;
-      std::unordered_map<State, std::unique_ptr<Group>> live;
+      std::list<Group> live;
     };
     std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
   };
@@ -255,22 +271,32 @@ class SketchAggregate {
         group = Groups::make(
             call, {empty_sketch({static_cast<std::uint32_t>(widths[row]), static_cast<std::uint32_t>(depths[row])})});
       group->waiting.push_back(input_of(values[row], weights ? (*weights)[row] : 1));
-      if (group->waiting.size() == kBatch) group->settled();
+      if (group->has_batch()) group->settled();
     }
   }
 
   static void add_states(Vector* inputs, AggregateInputData& call, idx_t input_count, Vector& states, idx_t count) {
     const Items<string_t> blobs(inputs[0], count);
+    std::optional<Items<double>> ranks;
+    if (input_count > 1) ranks.emplace(inputs[1], count);
     const Items<State*> groups(states, count);
     for (idx_t row = 0; row < count; ++row) {
       if (!blobs.present(row)) continue;
-      const Sketch stored = value_or_fail(Sketch::decode({blobs[row].GetData(), blobs[row].GetSize()}));
+      const std::string_view encoded(blobs[row].GetData(), blobs[row].GetSize());
       State& group = *groups[row];
-      if (!group) {
-        group = Groups::make(call, {empty_sketch(stored.shape())});
-        if (input_count > 1) group->rank = inputs[1].GetValue(row).GetValue<double>();
+      const auto start = [&](summary::Shape shape) {
+        group = Groups::make(call, {empty_sketch(shape)});
+        if (ranks) group->rank = (*ranks)[row];
+      };
+      if constexpr (kMergesEncoded) {
+        if (!group) start(summary::Decoder(Sketch::kFamily, encoded).shape());
+        group->sketch.merge_encoded(encoded, group->waiting);
+        if (group->has_batch()) group->settled();
+      } else {
+        const Sketch stored = value_or_fail(Sketch::decode(encoded));
+        if (!group) start(stored.shape());
+        group->sketch.merge(stored);
       }
-      group->sketch.merge(stored);
     }
   }
 
@@ -283,7 +309,8 @@ class SketchAggregate {
       if (!source) continue;
       if (target) {
         target->sketch.merge(source->sketch);
-        target->sketch.add(source->waiting);
+        target->waiting.append_range(source->waiting);
+        if (target->has_batch()) target->settled();
       } else if (call.combine_type == AggregateCombineType::ALLOW_DESTRUCTIVE) {
         std::swap(source, target);
       } else {

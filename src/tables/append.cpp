@@ -117,6 +117,7 @@ std::uint64_t append_files(Store& store, const std::string& table, const std::ve
 
 std::uint64_t append_query(Store& store, const std::string& table, const std::vector<Column>& columns,
                            Connection& source, const std::string& query, const Job& job) {
+  store.catalog().create_if_missing();
   Appender appender(store, table, job);
   if (!appender.columns().empty() && appender.columns() != columns) {
     fail(ErrorCode::InvalidArgument, fmt::format("table {} has other columns", table));

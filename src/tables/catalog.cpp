@@ -102,9 +102,16 @@ bool make_folder(const Path& folder) {
 
 }  // namespace
 
-Catalog::Catalog(const Path& folder) : folder_(fs::absolute(folder)), log_path_(folder_ / "catalog.log") {
-  if (!fs::exists(log_path_)) create();
-  catch_up();
+Catalog::Catalog(const Path& folder, Creation creation)
+    : folder_(fs::absolute(folder)), log_path_(folder_ / "catalog.log") {
+  // What is left of a data folder must be refused, and not taken for none.
+  if (creation == Creation::Now || fs::exists(log_path_) || fs::exists(segment_folder())) create_if_missing();
+  snapshot();
+}
+
+void Catalog::create_if_missing() {
+  if (!exists_ && !fs::exists(log_path_)) create();
+  exists_ = true;
 }
 
 void Catalog::create() {
@@ -125,7 +132,9 @@ void Catalog::create() {
   sync_to_disk(folder_ / "..");
 }
 
-Catalog::Lease Catalog::lease() const {
+Catalog::Lease Catalog::lease() {
+  if (!exists_ && !fs::exists(log_path_)) return std::nullopt;
+  exists_ = true;
   File held(folder_, O_RDONLY);
   held.lock_shared();
   return held;
@@ -139,7 +148,7 @@ File Catalog::lock_for_writing() const {
 
 SnapshotPtr Catalog::snapshot() {
   const std::scoped_lock lock(mutex_);
-  catch_up();
+  if (exists_) catch_up();
   return snapshot_;
 }
 
@@ -219,6 +228,7 @@ Path Catalog::path_of(const Table& table, const Segment& segment) const {
 }
 
 bool Catalog::collect_garbage() {
+  if (!exists_) return true;
   std::vector<Path> garbage;
   {
     // With no lease out, nobody reads an older snapshot and nobody is about to commit a file.

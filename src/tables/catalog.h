@@ -2,6 +2,7 @@
 
 #include <absl/functional/function_ref.h>
 
+#include <atomic>
 #include <mutex>
 #include <optional>
 
@@ -27,16 +28,23 @@ struct Edit {
   std::vector<StateChange> states{};
 };
 
+// When a data folder that does not exist is made.
+enum class Creation : std::uint8_t { Now, WithFirstTable };
+
 // The tables of a data folder, as a log of checksummed edits. Any number of threads and processes may share it.
 class Catalog {
  public:
   // While one is held, no file is deleted that a later snapshot names, or that its holder writes.
-  using Lease = File;
+  using Lease = std::optional<File>;
 
-  // Creates the folder if it is new. Fails if the log is damaged or of another version.
-  explicit Catalog(const Path& folder);
+  // Fails if the log is damaged or of another version.
+  Catalog(const Path& folder, Creation creation);
 
-  Lease lease() const;
+  // Until then it has no tables.
+  bool exists() const { return exists_; }
+  void create_if_missing();
+
+  Lease lease();
   // With every commit so far, by any process. It is the same object until there is another.
   SnapshotPtr snapshot();
   // `decide` sees the newest snapshot, and no other commit comes between. Its edit is durable on return.
@@ -60,12 +68,13 @@ class Catalog {
 
   Path folder_;
   Path log_path_;
+  std::atomic<bool> exists_ = false;
   std::mutex mutex_;
   std::optional<File> log_;
   ino_t log_inode_ = 0;
   std::uint64_t read_bytes_ = 0;
   std::uint64_t compact_bytes_ = 0;  // The log's size when it was last written anew.
-  SnapshotPtr snapshot_;
+  SnapshotPtr snapshot_ = std::make_shared<Snapshot>();
 };
 
 }  // namespace precis::tables

@@ -76,13 +76,6 @@ ErrorCode code_of(duckdb::ExceptionType type) {
   }
 }
 
-std::vector<Column> columns_of(const duckdb::vector<std::string>& names,
-                               const duckdb::vector<duckdb::LogicalType>& types) {
-  std::vector<Column> columns;
-  for (std::size_t index = 0; index < types.size(); ++index) columns.push_back({names[index], types[index].ToString()});
-  return columns;
-}
-
 // Of a flat vector of dates or timestamps.
 Interval times_in(duckdb::Vector& times, idx_t count) {
   constexpr std::int64_t kFarthestDay = kEver.to / kMicrosPerDay;
@@ -133,6 +126,12 @@ duckdb::unique_ptr<DataChunk> next_chunk(duckdb::QueryResult& result) {
 }
 
 }  // namespace
+
+std::vector<Column> columns_of(const std::vector<std::string>& names, const std::vector<duckdb::LogicalType>& types) {
+  std::vector<Column> columns;
+  for (std::size_t index = 0; index < types.size(); ++index) columns.push_back({names[index], types[index].ToString()});
+  return columns;
+}
 
 Engine::Engine(const EngineOptions& options) {
   static std::once_flag replaced;

@@ -19,11 +19,14 @@ class ClientContext;
 class ColumnDataCollection;
 class Connection;
 class DuckDB;
+struct LogicalType;
 }  // namespace duckdb
 
 namespace precis::tables {
 
 class Watchdog;
+
+std::vector<Column> columns_of(const std::vector<std::string>& names, const std::vector<duckdb::LogicalType>& types);
 
 // Rows in memory. They never change, so any number of queries may scan them.
 struct Rows {

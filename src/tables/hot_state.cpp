@@ -35,6 +35,7 @@ CoveragePtr HotState::coverage(const TablePtr& table, const View& view) {
     if (!state) continue;
     coverage.times.push_back(state->times);
     coverage.all_times = coverage.all_times.hull(state->times);
+    coverage.covered_rows += segment->rows;
     coverage.state_rows += state->rows;
     coverage.state_bytes += state->bytes;
   }

@@ -19,6 +19,7 @@ struct Coverage {
   Segments uncovered{};
   std::vector<Interval> times{};  // Of each covered segment's state.
   Interval all_times{};
+  std::uint64_t covered_rows = 0;
   std::uint64_t state_rows = 0;
   std::uint64_t state_bytes = 0;
 };

@@ -7,8 +7,8 @@ constexpr std::uint64_t kUsualMemory = 1 << 30;
 
 }  // namespace
 
-Store::Store(const Path& folder, std::optional<std::uint64_t> memory_limit)
-    : catalog_(folder),
+Store::Store(const Path& folder, std::optional<std::uint64_t> memory_limit, Creation creation)
+    : catalog_(folder, creation),
       engine_({catalog_.scratch_folder() / random_id(), memory_limit}),
       hot_state_(*this, memory_limit.value_or(4 * kUsualMemory) / 2),
       batch_bytes_(std::min(memory_limit.value_or(kUsualMemory), kUsualMemory) / 8) {}

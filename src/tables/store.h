@@ -23,7 +23,7 @@ struct Job {
 class Store {
  public:
   // With no limit, DuckDB takes its usual share of the machine.
-  Store(const Path& folder, std::optional<std::uint64_t> memory_limit);
+  Store(const Path& folder, std::optional<std::uint64_t> memory_limit, Creation creation = Creation::Now);
 
   Catalog& catalog() { return catalog_; }
   Engine& engine() { return engine_; }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_set>
 
 #include "tables/attached.h"
@@ -16,6 +17,8 @@ namespace {
 constexpr auto kCommitEvery = std::chrono::seconds(1);
 constexpr std::uint64_t kCompactedRows = 16'000'000;
 constexpr std::uint64_t kCompactedBytes = 256 << 20;
+constexpr std::size_t kCrowdedSegments = 64;
+constexpr std::uint64_t kLeastGrowth = 4;
 
 std::vector<Segments> runs_to_join(const Table& table) {
   std::vector<Segments> runs;
@@ -35,6 +38,19 @@ std::vector<Segments> runs_to_join(const Table& table) {
   return runs;
 }
 
+void add_crowded_runs(std::vector<Segments>& crowded, std::span<const SegmentPtr> run) {
+  if (run.size() < kCrowdedSegments) return;
+  const auto rows = run | std::views::transform([](const SegmentPtr& segment) { return segment->rows; });
+  const auto largest = std::ranges::max_element(rows);
+  if (kLeastGrowth * *largest <= std::ranges::fold_left(rows, std::uint64_t{0}, std::plus())) {
+    crowded.emplace_back(run.begin(), run.end());
+    return;
+  }
+  const auto place = static_cast<std::size_t>(largest - rows.begin());
+  add_crowded_runs(crowded, run.first(place));
+  add_crowded_runs(crowded, run.subspan(place + 1));
+}
+
 // State that cannot be folded is left to the backfill.
 Segment join_run(Store& store, Connection& connection, const TablePtr& table, const Segments& run) {
   Segment joined = write_segment(store, connection, *table, connection.scan(store.files_of(table, run)));
@@ -48,6 +64,25 @@ Segment join_run(Store& store, Connection& connection, const TablePtr& table, co
     if (folded) joined.states[view.fingerprint] = *folded;
   }
   return joined;
+}
+
+void join_runs(Store& store, const TablePtr& table, const std::vector<Segments>& runs, const Job& job) {
+  store.has_garbage = true;
+  Connection connection(store.engine(), job.cancellation);
+  for (std::size_t index = 0; index < runs.size(); ++index) {
+    job.progress(fmt::format("{}: writing segment {} of {}", table->name, index + 1, runs.size()));
+    Edit edit{.table = table->name, .added = {join_run(store, connection, table, runs[index])}};
+    connection.forget_scans();
+    for (const SegmentPtr& segment : runs[index]) edit.removed.push_back(segment->id);
+    sync_new_files(store.catalog());
+    store.catalog().commit([&](const Snapshot& now) {
+      // Another compaction may have come first.
+      std::unordered_set<std::string_view> gone(edit.removed.begin(), edit.removed.end());
+      for (const SegmentPtr& segment : now.table(table->name)->segments) gone.erase(segment->id);
+      return gone.empty() ? std::optional(edit) : std::nullopt;
+    });
+    store.has_garbage = true;
+  }
 }
 
 // Files may differ in a column's type. Where one has a time zone and another not, the values depend on the query's.
@@ -159,25 +194,20 @@ Compaction compact(Store& store, const std::string& table_name, const Job& job) 
     fail(ErrorCode::InvalidArgument,
          fmt::format("table {} is attached, and precis never changes its files", table->name));
   }
-  store.has_garbage = true;
-  Connection connection(store.engine(), job.cancellation);
-  const std::vector<Segments> runs = runs_to_join(*table);
-  for (std::size_t index = 0; index < runs.size(); ++index) {
-    job.progress(fmt::format("{}: writing segment {} of {}", table->name, index + 1, runs.size()));
-    Edit edit{.table = table->name, .added = {join_run(store, connection, table, runs[index])}};
-    connection.forget_scans();
-    for (const SegmentPtr& segment : runs[index]) edit.removed.push_back(segment->id);
-    sync_new_files(store.catalog());
-    store.catalog().commit([&](const Snapshot& now) {
-      // Another compaction may have come first.
-      std::unordered_set<std::string_view> gone(edit.removed.begin(), edit.removed.end());
-      for (const SegmentPtr& segment : now.table(table->name)->segments) gone.erase(segment->id);
-      return gone.empty() ? std::optional(edit) : std::nullopt;
-    });
-    store.has_garbage = true;
-  }
+  join_runs(store, table, runs_to_join(*table), job);
   backfill(store, table->name, job);
   return {table->segments.size(), store.catalog().snapshot()->table(table->name)->segments.size()};
+}
+
+void compact_if_due(Store& store, const std::string& table_name, const Job& job) {
+  const Catalog::Lease lease = store.catalog().lease();
+  const TablePtr table = store.catalog().snapshot()->find(table_name);
+  if (!table || table->schema.attached()) return;
+  std::vector<Segments> crowded;
+  for (const Segments& run : runs_to_join(*table)) add_crowded_runs(crowded, run);
+  if (crowded.empty()) return;
+  join_runs(store, table, crowded, job);
+  backfill(store, table->name, job);
 }
 
 }  // namespace precis::tables

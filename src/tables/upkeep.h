@@ -35,4 +35,8 @@ struct Compaction {
 // Joins neighbouring small segments, and folds their state files.
 Compaction compact(Store& store, const std::string& table, const Job& job);
 
+// The same, only where very many small segments have gathered. Each time that a row is written again, its segment grows
+// at least fourfold.
+void compact_if_due(Store& store, const std::string& table, const Job& job);
+
 }  // namespace precis::tables
