@@ -1,6 +1,7 @@
 """Materialized views beside raw DuckDB, and beside a summary table kept by hand in DuckDB."""
 
 import json
+import re
 import shutil
 import statistics
 import subprocess
@@ -67,6 +68,34 @@ def precis(command: str, data: Path, *arguments: str | Path, stdin: str | None =
     return done.stdout
 
 
+def peak_bytes_of_ingest(data: Path, *files: Path) -> int:
+    """From /proc, since the peak that wait4 reports starts at this process's own."""
+    peak = 0
+    with subprocess.Popen([PRECIS, "ingest", "--data-dir", data, "http", *files], stderr=subprocess.PIPE) as ingest:
+        while ingest.poll() is None:
+            found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{ingest.pid}/status").read_text())
+            peak = max(peak, 1024 * int(found[1])) if found else peak
+            time.sleep(0.01)
+        if ingest.returncode != 0:
+            raise SystemExit(ingest.communicate()[1].decode())
+    return peak
+
+
+def require_rows_in_view(data: Path, count: int) -> None:
+    answer = Answer.parse(precis("sql", data, "--mode=strict", "--format=json", "SELECT count(*) FROM http"))
+    if answer.rows != [[count]]:
+        raise SystemExit("the view does not hold every row")
+
+
+def compare_peaks(case: str, size: int, small: tuple[Path, list[Path]], large: tuple[Path, list[Path]]) -> None:
+    """Each is a new data folder, and the files for it. The large ones have `size` rows, and the small ones a tenth."""
+    less, more = (peak_bytes_of_ingest(create(data), *files) for data, files in (small, large))
+    require_rows_in_view(small[0], size // 10)
+    require_rows_in_view(large[0], size)
+    beside = f"a tenth of the rows {less / 1e6:.0f} MB"
+    report.row(case, size, f"{more / 1e6:.0f} MB", beside, f"{more / less - 1:+.0%}", "+25%", more <= 1.25 * less)
+
+
 def create(data: Path, view: bool = True) -> Path:
     precis("sql", data, f"CREATE TABLE http ({COLUMNS}); {f'CREATE MATERIALIZED VIEW daily AS {SUMMARY}' * view}")
     return data
@@ -123,8 +152,10 @@ def prepare(folder: Path) -> None:
     writer = duckdb.connect().execute("SET enable_progress_bar = false")
     writer.execute(f"COPY ({rows(0, ROWS)}) TO '{folder}/rows.parquet'")
     writer.execute(f"COPY ({rows(0, ROWS // 6)}) TO '{folder}/rows.csv'")
-    precis("ingest", create(folder / "small"), "http", folder / "rows.parquet")
-    precis("ingest", create(folder / "large"), "http", *[folder / "rows.parquet"] * 10)
+    parquet = [folder / "rows.parquet"]
+    compare_peaks(
+        "Peak memory of ingest, ten Parquet files", 10 * ROWS, (folder / "small", parquet), (folder / "large", parquet * 10)
+    )
     each = ROWS // SEGMENTS
     inserts = (f"INSERT INTO http {rows(first, each)};\n" for first in range(0, ROWS, each))
     precis("sql", create(folder / "many"), stdin="".join(inserts))
@@ -136,7 +167,7 @@ def time_http(folder: Path) -> None:
     raw.execute(f"CREATE TABLE summary AS {SUMMARY}")
     turns = iter(range(10**9))
     with Tables(data=folder / "small") as small, Tables(data=folder / "large") as large:
-        with Tables(data=folder / "many") as many:
+        with Tables("--manual-compaction", data=folder / "many") as many:
             _, large_raw, _ = (check_served(server) for server in (small, large, many))
             by_hand = [partial(fetch, raw, query) for query in QUERIES.values()]
 
@@ -145,7 +176,7 @@ def time_http(folder: Path) -> None:
 
             anew = [partial(ask_anew, query) for query in QUERIES]
             ours, new, at_large, at_many, kept = medians(300, asking(small), anew, asking(large), asking(many), by_hand)
-        (theirs,) = medians(5, [partial(fetch, raw, query) for query in QUERIES])
+        (theirs,) = medians(3, [partial(fetch, raw, query) for query in QUERIES])
         report.ratio("Served over HTTP", ROWS, ours, "raw DuckDB", theirs, 200)
         report.ratio("Served over HTTP, each text new", ROWS, new, "raw DuckDB", theirs, 200)
         report.ratio("Served over HTTP", 10 * ROWS, at_large, "raw DuckDB", large_raw, 200)
@@ -155,7 +186,7 @@ def time_http(folder: Path) -> None:
         overhead(f"Served over HTTP, {SEGMENTS:,} segments", ROWS, at_many, "few segments", ours, 0.05)
 
         require(small.do(UNSERVED), expected(raw, UNSERVED))
-        ours, theirs = medians(21, [partial(small.sql, UNSERVED)], [partial(fetch, raw, UNSERVED)])
+        ours, theirs = medians(11, [partial(small.sql, UNSERVED)], [partial(fetch, raw, UNSERVED)])
         overhead("Unserved over HTTP", ROWS, ours, "raw DuckDB", theirs, 0.05)
 
 
@@ -178,19 +209,27 @@ def time_ingest(folder: Path) -> None:
         for view in [False, True] * 3:
             data = create(folder / "ingested", view)
             seconds[view] += medians(1, [partial(precis, "ingest", data, "http", folder / name)])
-            if view and Answer.parse(
-                precis("sql", data, "--mode=strict", "--format=json", "SELECT count(*) FROM http")
-            ).rows != [[size]]:
-                raise SystemExit("the view does not hold every row")
+            if view:
+                require_rows_in_view(data, size)
             shutil.rmtree(data)
         ours, without = (statistics.median(seconds[view]) for view in (True, False))
         overhead(f"Ingest of {name} with a view", size, ours, "no view", without, 0.25)
 
 
+def measure_csv_ingest(folder: Path) -> None:
+    header, body = (folder / "rows.csv").read_bytes().split(b"\n", 1)
+    with (folder / "long.csv").open("wb") as long:
+        long.writelines([header + b"\n", *[body] * 10])
+    small, large = (folder / "short", [folder / "rows.csv"]), (folder / "long", [folder / "long.csv"])
+    compare_peaks("Peak memory of ingest, one CSV file", 10 * (ROWS // 6), small, large)
+    (folder / "long.csv").unlink()
+
+
 def prepare_rollups(folder: Path) -> None:
     """Sixteen minutes of rollup-heavy's two tables. now() is held at their end, so that answers can be compared."""
     workload = json.loads(ROLLUP_HEAVY.read_text())
-    now = f"TIMESTAMPTZ '{datetime.now(UTC)}'"
+    # Half way through a minute, and through each narrower pane but a second, so that the edges have their usual length.
+    now = f"TIMESTAMPTZ '{datetime.now(UTC).replace(second=37, microsecond=500_000)}'"
     for table, source in workload.pop("sources").items():
         rate = source["rows_per_second"] // ROLLUP_SCALE
         values = []
@@ -279,6 +318,7 @@ def run() -> None:
         time_http(folder)
         time_command_line(folder)
         time_ingest(folder)
+        measure_csv_ingest(folder)
         if not ROLLUP_HEAVY.exists():
             print(f"rollup-heavy is skipped: there is no {ROLLUP_HEAVY}", file=sys.stderr)
             return

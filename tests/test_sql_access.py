@@ -169,9 +169,38 @@ class TestCommandLine:
             ("CREATE VIEW v AS FROM t", "TEMP VIEW"),
             ("BEGIN", "no transactions"),
             ("CREATE TABLE big (x HUGEINT)", "Parquet cannot hold"),
-            ("DELETE FROM t", "delete"),
+            ("DELETE FROM t", "table t: its rows never change, so there is no DELETE"),
+            ("TRUNCATE main.t", "no DELETE or TRUNCATE"),
+            ("UPDATE memory.t SET a = 2", "no UPDATE"),
+            ("ALTER TABLE t ADD c INT", "no ALTER"),
+            ("ALTER VIEW t RENAME TO u", "no ALTER"),
+            ("INSERT INTO t VALUES (1, 'z') RETURNING a", "ON CONFLICT or RETURNING"),
+            ("COPY t FROM 'more.csv'", "precis ingest"),
+            ("CREATE INDEX i ON t (a)", "no index"),
+            ("DROP VIEW main.t", "use DROP TABLE"),
+            ("COMPACT other.t", "no schema other"),
         ]:
-            assert cause in sql(statement).stderr
+            assert cause in sql(statement).stderr, statement
+        own = "CREATE TEMP TABLE t AS FROM range(3); DELETE FROM t WHERE range > 0; FROM t"
+        assert sql("--format", "csv", own).stdout == "range\n0\n"
+
+    def test_names_may_be_qualified(self, sql):
+        script = """CREATE TABLE main.t (x INT); CREATE MATERIALIZED VIEW main.v AS SELECT sum(x) FROM main.t;
+            INSERT INTO main.t VALUES (1); INSERT INTO memory.main.t VALUES (2); COMPACT memory.main.t"""
+        assert sql(script).returncode == 0
+        assert sql("--format", "csv", "--mode", "strict", "SELECT sum(x) AS s FROM memory.t").stdout == "s\n3\n"
+        assert "is a materialized view" in sql("DROP VIEW v").stderr
+        assert sql("DROP MATERIALIZED VIEW main.v; DROP TABLE memory.t").returncode == 0
+        assert sql("--format", "csv", "SHOW TABLES").stdout == "name\n"
+
+    def test_only_a_new_table_makes_a_data_folder(self, sql, tmp_path):
+        mistyped = sql("FROM t")
+        assert (mistyped.returncode, f"{tmp_path}/data is not a data folder" in mistyped.stderr) == (1, True)
+        assert sql("--format", "csv", "SELECT 1 AS x").stdout == "x\n1\n"
+        assert not (tmp_path / "data").exists()
+        made = sql("--format", "csv", stdin="SET TimeZone = 'UTC';\nCREATE TABLE t AS SELECT 2 AS x;\nFROM t;")
+        assert (made.stdout, "is a new data folder" in made.stderr) == ("x\n2\n", True)
+        assert sql("FROM t").stderr == ""
 
     def test_local_statements_never_see_stale_or_misread_state(self, sql, tmp_path):
         script = f"""CREATE TABLE t AS SELECT 1 AS x; CREATE MATERIALIZED VIEW v AS SELECT sum(x), sum(x / 2) FROM t;

@@ -169,3 +169,16 @@ def test_a_file_whose_times_depend_on_the_zone_of_the_query_gets_no_state(tmp_pa
     folder.write("b.parquet", "SELECT TIMESTAMP '2024-05-01' AS ts")
     assert "is TIMESTAMP, and the table's" in folder.sql("REFRESH MATERIALIZED VIEW v0").stderr
     assert "2024-05-01 00:00:00+09" in folder.sql("SET TimeZone = 'Asia/Tokyo'; SELECT min(ts) FROM t").stdout
+
+
+def test_a_missing_folder_shows_as_the_problem_of_its_views(twins, tmp_path):
+    folder = tmp_path / "files"
+    folder.mkdir()
+    twins.judge.execute(f"COPY (SELECT 1 AS x) TO '{folder}/a.parquet'")
+    twins.attach("gone", folder)
+    twins.add("here", "SELECT 1 AS x")
+    for table in ("gone", "here"):
+        twins.view(f"of_{table}", f"SELECT sum(x) FROM {table}")
+    folder.rename(tmp_path / "elsewhere")
+    problems = {row[0]: row[-1] for row in twins.server.do("SHOW MATERIALIZED VIEWS").rows}
+    assert (f"cannot list {folder}" in problems["of_gone"], problems["of_here"]) == (True, None)

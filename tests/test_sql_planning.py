@@ -22,9 +22,9 @@ USERS = f"SELECT service, count(DISTINCT user_id) AS n {RECENT} GROUP BY service
 BY_USER = f"SELECT user_id, count(*) AS c {RECENT} GROUP BY user_id"
 
 
-def plan(tmp_path, *queries):
+def plan(tmp_path, *queries, **fields):
     accuracy = {"max_error": 0.05}
-    declared = [{"sql": query, "every": "10s", "accuracy": accuracy} for query in queries]
+    declared = [{"sql": query, "every": "10s", "accuracy": accuracy, **fields} for query in queries]
     (tmp_path / "workload.json").write_text(json.dumps({"queries": declared, "sources": SOURCES}, indent=1))
     return run("plan", "--format", "json", tmp_path / "workload.json")
 
@@ -54,6 +54,26 @@ def test_a_value_that_decides_something_is_planned_exact(tmp_path):
     planned = json.loads(plan(tmp_path, *queries).stdout)["queries"]
     assert all(query["accepted"].endswith("exact") for query in planned)
     assert planned[2]["execution"] == "raw"
+
+
+def test_a_plan_has_only_what_serve_runs(tmp_path):
+    rare = json.loads(plan(tmp_path, USERS, every="1y").stdout)
+    assert (rare["summaries"], rare["queries"][0]["accepted"].endswith("exact")) == ([], True)
+    (pinned,) = json.loads(plan(tmp_path, USERS, every="1y", pin={"family": "Kmv"}).stdout)["summaries"]
+    assert (pinned["family"], pinned["materialization"]) == ("Kmv", "ingestion")
+    for pin in ({"materialization": "kept"}, {"family": "Hll", "materialization": "query"}):
+        assert "whose materialization is ingestion" in plan(tmp_path, USERS, pin=pin).stderr
+
+
+def test_routes_are_priced_by_the_workloads_operation_costs(start, tmp_path):
+    def execution(costs):
+        (tmp_path / "costs.json").write_text(json.dumps({"queries": [], "deployment": {"operation_costs": costs}}))
+        server = start(Tables("--workload", tmp_path / "costs.json"))
+        server.append("t", "k\n1\n2\n")
+        server.do("CREATE MATERIALIZED VIEW v AS SELECT k, count(*) FROM t GROUP BY k")
+        return server.sql("SELECT count(*) FROM t").execution
+
+    assert (execution({}), execution({"merge": 1e9})) == ("summary", "raw")
 
 
 def test_a_query_that_does_not_bind_names_its_line(tmp_path):

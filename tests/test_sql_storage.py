@@ -173,3 +173,20 @@ def test_the_log_is_written_anew_under_a_running_server(data, start):
     sql(data, f"INSERT INTO t VALUES (3, 77); {long}")
     assert (data / "catalog.log").stat().st_size < 1_300_000
     assert server.do("SELECT max(x) FROM t", "strict").rows == [[77]]
+
+
+def test_many_small_segments_are_joined_unasked(start, tmp_path):
+    data = tmp_path / "data"
+    script = "CREATE TABLE t AS FROM range(100000); CREATE MATERIALIZED VIEW v AS SELECT count(*), sum(range) FROM t;"
+    assert run("sql", "--data-dir", data, script + "INSERT INTO t VALUES (1);" * 63).returncode == 0
+    (large,) = (path for path in (data / "segments").iterdir() if path.stat().st_size > 10_000)
+    server = start(Tables(data=data))
+
+    def segments():
+        return server.do("SHOW MATERIALIZED VIEWS").rows[0][3:5]
+
+    assert segments() == [64, 64]
+    server.append("t", "range\n1\n")
+    wait_until(lambda: segments() == [2, 2])
+    assert server.do("SELECT count(*), sum(range) FROM t", "strict").rows == [[100_064, 4_999_950_064]]
+    assert large.exists()

@@ -220,7 +220,7 @@ def test_a_view_that_fails_on_new_rows_does_not_keep_them_out(twins):
     assert twins.served("SELECT kind, count(*) FROM t GROUP BY 1", "auto").pieces == {"reused": 1, "built": 1}
     again = twins.ask("CREATE OR REPLACE MATERIALIZED VIEW v AS SELECT max(CAST(code AS INTEGER)) FROM t")
     assert "Could not convert string 'x'" in again.json()["error"]
-    assert ["kind" in row[-1] for row in twins.server.do("SHOW MATERIALIZED VIEWS").rows] == [True]
+    assert ["kind" in row[7] for row in twins.server.do("SHOW MATERIALIZED VIEWS").rows] == [True]
 
 
 def test_other_views_are_refused_with_the_reason(twins):

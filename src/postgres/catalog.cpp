@@ -53,8 +53,12 @@ class Translation {
     if (name == "pg_catalog" && words_.take({"."})) return true;
     if (token.kind == Token::Kind::Word && replace_value(name)) return true;
     if (!asks_catalog_) return false;
-    if (is_relation("pg_catalog", name)) relations_.insert(name);
+    if (is_relation("pg_catalog", name)) {
+      relations_.insert(name);
+      words_.take({"(", ")"});
+    }
     if (Words ahead = words_; name == "information_schema" && ahead.take({"."})) {
+      if (ahead.peek().text.starts_with("_pg_")) return write(ahead, "");
       const std::string relation = lower_name(ahead.next());
       if (!is_relation(name, relation)) return false;
       relations_.insert(relation);
@@ -125,6 +129,9 @@ class Translation {
     if (std::exchange(matches_pattern_, false) || previous_.is("~")) {
       return write(ahead, quoted_text("(?s).*(?:" + *text + ").*"));
     }
+    if (text->starts_with('{') && ahead.take({":", ":", "text", "[", "]"})) {
+      return write(ahead, fmt::format("string_split(trim({}, '{{}}'), ',')", token.text));
+    }
     if (take_cast(ahead, "regproc")) return write(ahead, quoted_text(absl::StripPrefix(*text, "pg_catalog.")));
     if (!take_cast(ahead, "regclass")) return false;
     Words parts(*text);
@@ -177,6 +184,8 @@ std::string catalog_functions() {
       "pg_get_indexdef(id) AS NULL::TEXT, (id, place, pretty) AS NULL::TEXT",
       "pg_get_serial_sequence(relation, name) AS NULL::TEXT",
       "pg_get_statisticsobjdef_columns(id) AS NULL::TEXT",
+      "pg_partition_ancestors(id) AS NULL::INTEGER",
+      "_pg_expandarray(list) AS {x: list[1], n: 1}",
       "pg_get_partkeydef(id) AS NULL::TEXT",
       "pg_get_userbyid(id) AS 'precis'",
       "pg_encoding_to_char(id) AS 'UTF8'",

@@ -16,6 +16,7 @@ using Verb = Command::Verb;
 
 constexpr std::size_t kMostHeldBytes = sql::kMostResultBytes;
 constexpr std::size_t kMostHeld = 4096;
+constexpr int kMostInferredAlone = 32;
 constexpr std::uint64_t kAllRows = std::numeric_limits<std::uint64_t>::max();
 constexpr std::uint32_t kUnknownOid = 705;
 
@@ -197,15 +198,27 @@ class Conversation {
 
   // Those that the client has left open take the types of their places.
   void infer_parameters(Prepared& statement) {
-    if (statement.inferred || std::ranges::all_of(statement.parameters, [](const auto& type) { return !!type; }))
-      return;
-    std::vector<Argument> samples;
-    for (const std::optional<WireType>& type : statement.parameters) {
-      samples.emplace_back(sample_of(type)).stays_open = !type || type->is_text();
-    }
-    for (const auto& [number, name] : backend_.parameter_types(with_arguments(query_of(statement), samples))) {
-      if (number <= samples.size() && !statement.parameters[number - 1])
-        statement.parameters[number - 1] = wire_type_of(name);
+    if (statement.inferred) return;
+    auto& parameters = statement.parameters;
+    take_types_of_casts(statement.text, parameters);
+    const auto open = [&] { return std::ranges::count(parameters, false, &std::optional<WireType>::has_value); };
+    const auto infer = [&](std::optional<std::size_t> only) {
+      std::vector<Argument> samples;
+      for (const std::optional<WireType>& type : parameters) {
+        const bool asked = !type && only.value_or(samples.size()) == samples.size();
+        samples.emplace_back(sample_of(type)).stays_open = asked;
+      }
+      for (const auto& [number, name] : backend_.parameter_types(with_arguments(query_of(statement), samples))) {
+        parameters.at(number - 1) = wire_type_of(name);
+      }
+    };
+    const auto at_first = open();
+    if (at_first > 0) infer({});
+    // DuckDB stops at the first one whose type it cannot settle.
+    if (at_first > 1 && open() <= kMostInferredAlone) {
+      for (std::size_t place = 0; place < parameters.size(); ++place) {
+        if (!parameters[place]) infer(place);
+      }
     }
     statement.inferred = true;
   }

@@ -220,6 +220,19 @@ std::size_t count_parameters(std::string_view statement) {
   return count;
 }
 
+void take_types_of_casts(std::string_view statement, std::span<std::optional<WireType>> parameters) {
+  for (sql::Words words(statement); !words.at_end();) {
+    const Token token = words.next();
+    if (token.kind != Token::Kind::Parameter || parameters[number_of(token) - 1] || !words.take({":", ":"})) continue;
+    const Token name = words.next();
+    if (words.peek().is("with") || words.peek().is("(")) continue;
+    for (const Type& type : all_types()) {
+      if (name.is(type.name) || name.is(type.sql_name))
+        parameters[number_of(token) - 1] = {&type, words.peek().is("[")};
+    }
+  }
+}
+
 std::string with_arguments(std::string_view statement, std::span<const Argument> arguments) {
   std::string text;
   while (!statement.empty()) {

@@ -20,6 +20,9 @@ struct Argument {
 // The greatest n of any $n.
 std::size_t count_parameters(std::string_view statement);
 
+// Gives each open parameter that is cast, as in $1::date[], that type.
+void take_types_of_casts(std::string_view statement, std::span<std::optional<WireType>> parameters);
+
 // Refuses a value that is not of its type.
 std::string with_arguments(std::string_view statement, std::span<const Argument> arguments);
 

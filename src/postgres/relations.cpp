@@ -16,7 +16,7 @@ namespace {
 using tables::quoted_text;
 
 // The rows that a relation is selected from.
-enum class Basis : std::uint8_t { One, None, Schemas, Tables, Columns, Types, Settings };
+enum class Basis : std::uint8_t { One, None, Schemas, Tables, Columns, Types, Settings, Keywords };
 
 struct Relation {
   std::string_view name;
@@ -67,6 +67,7 @@ constexpr auto kRelations = std::to_array<Relation>({
     {"pg_description", Basis::None, "objoid,classoid,objsubid,description TEXT"},
     {"pg_enum", Basis::None, "oid,enumtypid,enumsortorder,enumlabel TEXT"},
     {"pg_extension", Basis::None, "oid,extname TEXT,extnamespace,extversion TEXT"},
+    {"pg_get_keywords", Basis::Keywords, "word"},
     {"pg_index", Basis::None,
      "indexrelid,indrelid,indnatts,indnkeyatts,indisunique BOOL,indisprimary BOOL,indisclustered BOOL,"
      "indisvalid BOOL,indisreplident BOOL,indkey INT2[],indoption INT2[],indexprs TEXT,indpred TEXT"},
@@ -111,6 +112,7 @@ std::string rows_of(Basis basis, const Context& context) {
   switch (basis) {
     case Basis::One:
     case Basis::None: return "(SELECT 1)";
+    case Basis::Keywords: return "(SELECT word: keyword_name FROM duckdb_keywords())";
     case Basis::Schemas: return values("id, name", {"0, ''", "11, 'pg_catalog'", "2200, 'main'"});
     case Basis::Tables:
       add(0, "''", 0, 0);

@@ -41,7 +41,7 @@ class Rows : public sql::Output {
   void row(std::span<const sql::Cell> cells) override;
   void end(const sql::Execution& how) override { execution = how; }
   void report(const std::string& what) override { done = what; }
-  sql::Nested nested() const override { return sql::Nested::ItemTexts; }
+  sql::Spelling spelling() const override { return sql::Spelling::Lossless; }
 
   // Sends the next rows, and says how many there were.
   std::uint64_t send(Wire& wire, const Formats& formats, std::uint64_t most);

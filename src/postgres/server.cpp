@@ -42,6 +42,15 @@ class SocketWire : public Wire {
     require_open(tls_.emplace(socket_, context).handshake(asio::ssl::stream_base::server, error));
   }
 
+  // libpq takes an end with no notice for a failure. The client's own notice is not awaited.
+  void finish() {
+    flush();
+    if (!tls_) return;
+    SSL_set_shutdown(tls_->native_handle(), SSL_RECEIVED_SHUTDOWN);
+    boost::system::error_code error;
+    require_open(tls_->shutdown(error));
+  }
+
   // RFC 5929's tls-server-end-point. Empty with no TLS, or for a signature that names no hash.
   std::string certificate_hash() {
     X509* const certificate = tls_ ? SSL_get_certificate(tls_->native_handle()) : nullptr;
@@ -183,7 +192,7 @@ class Server::Doorway {
       if (failure.error.code != ErrorCode::Cancelled || !shutdown.requested()) throw;
       wire.report("FATAL", state::kShuttingDown, "precis is shutting down");
     }
-    wire.flush();
+    wire.finish();
   }
 
   void greet(SocketWire& wire, const http::Shutdown& shutdown, bool admitted) {

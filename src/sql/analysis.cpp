@@ -294,7 +294,7 @@ Aggregation read_view_plan(ClientContext& context, LogicalOperator& plan) {
 bool can_run_again(LogicalOperator& plan) {
   bool can = true;
   each_operator(plan, [&](LogicalOperator& op) {
-    if (op.type == Operator::LOGICAL_GET && !table_of(op)) can &= op.Cast<LogicalGet>().function.name == "precis_rows";
+    if (op.type == Operator::LOGICAL_GET && !table_of(op)) can &= scans_memory(op);
     each_expression(op, [&](const Expression& part) { can &= !reads_clock_unmarked(part); });
   });
   return can;

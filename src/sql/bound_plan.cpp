@@ -36,6 +36,10 @@ std::optional<std::string> table_of(const LogicalOperator& op) {
   return op.Cast<LogicalGet>().parameters[0].ToString();
 }
 
+bool scans_memory(const LogicalOperator& op) {
+  return op.type == Operator::LOGICAL_GET && op.Cast<LogicalGet>().function.name == "precis_rows";
+}
+
 void each_part(const Expression& expression, const std::function<void(const Expression&)>& visit) {
   visit(expression);
   ExpressionIterator::EnumerateChildren(expression, [&](const Expression& child) { each_part(child, visit); });

@@ -13,6 +13,7 @@ namespace precis::sql {
 std::string spoken(const duckdb::LogicalOperator& op);
 // The table of precis that it scans.
 std::optional<std::string> table_of(const duckdb::LogicalOperator& op);
+bool scans_memory(const duckdb::LogicalOperator& op);
 
 void each_part(const duckdb::Expression& expression, const std::function<void(const duckdb::Expression&)>& visit);
 void each_expression(duckdb::LogicalOperator& op, const std::function<void(const duckdb::Expression&)>& visit);

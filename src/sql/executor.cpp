@@ -1,5 +1,6 @@
 #include "sql/executor.h"
 
+#include <duckdb/common/types/time.hpp>
 #include <duckdb/common/vector_operations/vector_operations.hpp>
 #include <duckdb/execution/physical_plan_generator.hpp>
 #include <duckdb/main/client_context.hpp>
@@ -17,6 +18,7 @@
 
 #include <algorithm>
 
+#include "sql/bound_plan.h"
 #include "sql/classify.h"
 
 namespace precis::sql {
@@ -133,6 +135,31 @@ void rewrite(OptimizerExtensionInput& input, unique_ptr<LogicalOperator>& plan) 
   state.can_run_again = swaps_timeless && can_run_again(*plan);
 }
 
+// Whether it is a plain aggregate of so few rows in memory that the optimizer would take longer than it could save.
+bool is_trivial(ClientContext& context, LogicalOperator& plan) {
+  constexpr idx_t kFewRows = 10'000;
+  int aggregates = 0;
+  bool projected = false;
+  for (LogicalOperator* op = &plan;; op = op->children[0].get()) {
+    switch (op->type) {
+      case LogicalOperatorType::LOGICAL_GET:
+        return aggregates == 1 && scans_memory(*op) && op->EstimateCardinality(context) <= kFewRows;
+      case LogicalOperatorType::LOGICAL_AGGREGATE_AND_GROUP_BY: ++aggregates; break;
+      // Above it the optimizer may spare a row or a column an expression that would fail.
+      case LogicalOperatorType::LOGICAL_PROJECTION:
+        if (aggregates == 0 && std::exchange(projected, true)) return false;
+        break;
+      case LogicalOperatorType::LOGICAL_FILTER:
+        if (aggregates == 0) return false;
+        break;
+      case LogicalOperatorType::LOGICAL_EXPLAIN:
+      case LogicalOperatorType::LOGICAL_LIMIT:
+      case LogicalOperatorType::LOGICAL_ORDER_BY: break;
+      default: return false;
+    }
+  }
+}
+
 // DuckDB would go on to try the name as a file's.
 unique_ptr<TableRef> refuse_unknown_table(ClientContext& context, ReplacementScanInput& input,
                                           optional_ptr<ReplacementScanData>) {
@@ -154,6 +181,7 @@ void check_remote_use(CatalogEntry& entry) {
                                               "duckdb_schemas",
                                               "duckdb_constraints",
                                               "duckdb_databases",
+                                              "duckdb_keywords",
                                               "pg_timezone_names"};
   // Those that bind SQL of their own, or reach settings, logs or unchecked state.
   static constexpr std::array kForbidden{
@@ -170,16 +198,38 @@ bool lists_plain_values(const LogicalType& type) {
   return type.id() == LogicalTypeId::LIST && !ListType::GetChildType(type).IsNested();
 }
 
-Vector texts_of(ClientContext& context, Vector& values, idx_t count, Nested nested) {
-  if (nested == Nested::ItemTexts && lists_plain_values(values.GetType())) {
+// DuckDB's text leaves the seconds out of an offset such as a city's had before 1900, and so names another instant.
+void spell_out_offsets(ClientContext& context, Vector& instants, Vector& texts, idx_t count) {
+  if (instants.GetType().id() != LogicalTypeId::TIMESTAMP_TZ) return;
+  Vector walls(LogicalType::TIMESTAMP, count);
+  VectorOperations::Cast(context, instants, walls, count);
+  for (Vector* const each : {&instants, &walls, &texts}) each->Flatten(count);
+  for (idx_t row = 0; row < count; ++row) {
+    if (FlatVector::IsNull(instants, row)) continue;
+    const timestamp_t wall = FlatVector::GetData<timestamp_t>(walls)[row];
+    const std::int64_t ahead = wall.value - FlatVector::GetData<timestamp_t>(instants)[row].value;
+    if (ahead % duckdb::Interval::MICROS_PER_MINUTE == 0) continue;
+    FlatVector::GetData<string_t>(texts)[row] = StringVector::AddString(
+        texts, Timestamp::ToString(wall) + (ahead < 0 ? '-' : '+') + duckdb::Time::ToString(dtime_t(std::abs(ahead))));
+  }
+}
+
+Vector texts_of(ClientContext& context, Vector& values, idx_t count, Spelling spelling) {
+  if (spelling == Spelling::Lossless && lists_plain_values(values.GetType())) {
+    values.Flatten(count);
     Vector items(LogicalType::LIST(LogicalType::VARCHAR), count);
     VectorOperations::Cast(context, values, items, count);
-    return texts_of(context, items, count, Nested::Json);
+    if (values.GetType().id() == LogicalTypeId::LIST) {
+      spell_out_offsets(context, ListVector::GetEntry(values), ListVector::GetEntry(items),
+                        ListVector::GetListSize(values));
+    }
+    return texts_of(context, items, count, Spelling::Json);
   }
-  Vector texts(values.GetType().IsNested() && nested != Nested::Text ? LogicalType::JSON() : LogicalType::VARCHAR,
+  Vector texts(values.GetType().IsNested() && spelling != Spelling::Text ? LogicalType::JSON() : LogicalType::VARCHAR,
                count);
   VectorOperations::Cast(context, values, texts, count);
   texts.Flatten(count);
+  if (spelling == Spelling::Lossless) spell_out_offsets(context, values, texts, count);
   return texts;
 }
 
@@ -196,7 +246,7 @@ void emit(ClientContext& context, QueryResult& result, Output& output, Executor:
   for (; chunk && chunk->size() > 0; chunk = fetch()) {
     tables::Connection::of(context).cancellation().check();
     std::vector<Vector> texts;
-    for (Vector& values : chunk->data) texts.push_back(texts_of(context, values, chunk->size(), output.nested()));
+    for (Vector& values : chunk->data) texts.push_back(texts_of(context, values, chunk->size(), output.spelling()));
     for (idx_t row = 0; row < chunk->size(); ++row) {
       for (idx_t column = 0; column < cells.size(); ++column) {
         const string_t& text = FlatVector::GetData<string_t>(texts[column])[row];
@@ -313,7 +363,11 @@ Executor::Plan Executor::plan(const std::string& statement, PlanReader& reader) 
         data->unbound_statement = make_uniq<SelectStatement>();
       }
       Optimizer optimizer(*planner.binder, context);
-      data->physical_plan = PhysicalPlanGenerator(context).Plan(optimizer.Optimize(std::move(planner.plan)));
+      OptimizerExtensionInput input{context, optimizer, nullptr};
+      rewrite(input, planner.plan);
+      HookState::of(context).reader = nullptr;
+      if (!is_trivial(context, *planner.plan)) planner.plan = optimizer.Optimize(std::move(planner.plan));
+      data->physical_plan = PhysicalPlanGenerator(context).Plan(std::move(planner.plan));
       plan = {std::make_shared<PreparedStatement>(context.shared_from_this(), std::move(data), statement,
                                                   case_insensitive_map_t<idx_t>()),
               steady && rewriting.can_run_again()};

@@ -12,8 +12,9 @@ namespace precis::sql {
 // DuckDB's text for a value. Nothing for NULL.
 using Cell = std::optional<std::string_view>;
 
-// How lists, structs and maps are written. The last is JSON too, in which a list of plain values holds their texts.
-enum class Nested : std::uint8_t { Text, Json, ItemTexts };
+// DuckDB's text for every value; JSON for lists, structs and maps; or that too, for a reader that turns the text back
+// into values: a list of plain values holds their texts, and a time zone's offset has its seconds.
+enum class Spelling : std::uint8_t { Text, Json, Lossless };
 
 // Takes the results of statements, one after another.
 class Output {
@@ -25,7 +26,7 @@ class Output {
   virtual void end(const Execution& execution) = 0;
   // What a statement with no rows has done.
   virtual void report(const std::string& done) = 0;
-  virtual Nested nested() const = 0;
+  virtual Spelling spelling() const = 0;
 };
 
 enum class Format : std::uint8_t { Table, Csv, Json };
@@ -39,7 +40,7 @@ class Printer : public Output {
   void begin(const std::vector<tables::Column>& columns) override;
   void row(std::span<const Cell> cells) override;
   void end(const Execution& execution) override;
-  Nested nested() const override { return format_ == Format::Json ? Nested::Json : Nested::Text; }
+  Spelling spelling() const override { return format_ == Format::Json ? Spelling::Json : Spelling::Text; }
 
  protected:
   virtual void write(std::string_view text) = 0;

@@ -41,7 +41,7 @@ class Explained : public Output {
   void row(std::span<const Cell> cells) override { output_.row(cells); }
   void end(const Execution& execution) override { output_.end(execution); }
   void report(const std::string& done) override { output_.report(done); }
-  Nested nested() const override { return Nested::Text; }
+  Spelling spelling() const override { return Spelling::Text; }
 
  private:
   Output& output_;

@@ -289,9 +289,13 @@ class SketchAggregate {
         if (ranks) group->rank = (*ranks)[row];
       };
       if constexpr (kMergesEncoded) {
-        if (!group) start(summary::Decoder(Sketch::kFamily, encoded).shape());
+        // The checksum of its state file has covered it.
+        if (!group) start(summary::Decoder(Sketch::kFamily, encoded, summary::Decoder::Check::FormOnly).shape());
         group->sketch.merge_encoded(encoded, group->waiting);
-        if (group->has_batch()) group->settled();
+        if (!group->has_batch()) continue;
+        group->settled();
+        // The next group takes over that memory while it is in the cache.
+        if (group->sketch.has_registers()) group->waiting.shrink_to_fit();
       } else {
         const Sketch stored = value_or_fail(Sketch::decode(encoded));
         if (!group) start(stored.shape());

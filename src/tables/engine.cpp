@@ -9,6 +9,7 @@
 #include <duckdb/main/extension/extension_loader.hpp>
 
 #include <atomic>
+#include <cstring>
 
 #include "tables/functions.h"
 #include "tables/sql_text.h"
@@ -41,17 +42,23 @@ class CappedAllocator {
     held -= growth;
     throw duckdb::OutOfMemoryException("the statement needs more memory than --memory-limit allows");
   }
-  static data_ptr_t allocate(duckdb::PrivateAllocatorData* data, idx_t size) {
+  // From the process's own allocator. DuckDB's gives large blocks straight back to the system, and then takes a page
+  // fault for every 4 KiB of the next query's buffers.
+  static data_ptr_t allocate(duckdb::PrivateAllocatorData*, idx_t size) {
     charge(0, size);
-    return Allocator::DefaultAllocate(data, size);
-  }
-  static void release(duckdb::PrivateAllocatorData* data, data_ptr_t pointer, idx_t size) {
+    if (void* const block = ::operator new(size, std::nothrow)) return static_cast<data_ptr_t>(block);
     charge(size, 0);
-    Allocator::DefaultFree(data, pointer, size);
+    throw duckdb::OutOfMemoryException("the system has no more memory");
+  }
+  static void release(duckdb::PrivateAllocatorData*, data_ptr_t pointer, idx_t size) {
+    charge(size, 0);
+    ::operator delete(pointer);
   }
   static data_ptr_t resize(duckdb::PrivateAllocatorData* data, data_ptr_t pointer, idx_t before, idx_t after) {
-    charge(before, after);
-    return Allocator::DefaultReallocate(data, pointer, before, after);
+    data_t* const moved = allocate(data, after);
+    std::memcpy(moved, pointer, std::min(before, after));
+    release(data, pointer, before);
+    return moved;
   }
 
   static inline std::atomic<std::int64_t> held = 0;

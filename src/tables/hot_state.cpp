@@ -1,5 +1,7 @@
 #include "tables/hot_state.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <ranges>
 
@@ -14,6 +16,21 @@ constexpr std::uint64_t kSmallRunBytes = 1 << 20;
 constexpr std::uint64_t kRunGrowth = 4;
 // Parquet's compression and dictionaries hide about this factor.
 constexpr std::uint64_t kMemoryPerStoredByte = 4;
+constexpr std::int64_t kBucketsInBlock = 32;
+
+// By time, so that a range skips the rest. Sketches are large, so within a block of buckets those of one group lie
+// together: its total then stays in the processor's cache while they merge, and threads seldom share a group.
+std::string order_in_memory(const View& view) {
+  if (!view.time_key) return "";
+  const std::string time = key_name(*view.time_key);
+  const Grid& grid = view.keys[*view.time_key].bucket->grid;
+  if (!view.has_sketch() || grid.in_months) return " ORDER BY " + time;
+  std::string order = fmt::format(" ORDER BY ({}) // {} // {}", micros_of(time), grid.width, kBucketsInBlock);
+  for (std::size_t key = 0; key < view.keys.size(); ++key) {
+    if (key != view.time_key) order += ", " + key_name(key);
+  }
+  return order + ", " + time;
+}
 
 }  // namespace
 
@@ -77,8 +94,7 @@ void HotState::load(Entry& entry, const CoveragePtr& coverage, const View& view,
 
   Connection loader(store_.engine(), cancellation);
   const auto fold = [&](const std::string& states) {
-    const std::string order = view.time_key ? " ORDER BY " + key_name(*view.time_key) : "";
-    return loader.collect(state_of_states(view, states) + order, view.time_key);
+    return loader.collect(state_of_states(view, states) + order_in_memory(view), view.time_key);
   };
   const auto total = [&](std::uint64_t Rows::* amount) {
     return std::ranges::fold_left(entry.runs, std::uint64_t{0},

@@ -13,6 +13,10 @@
 
 namespace precis::tables {
 
+bool View::has_sketch() const {
+  return std::ranges::any_of(states, [](const StateColumn& column) { return column.sketch.has_value(); });
+}
+
 bool Table::fits(const View& view) const {
   return std::ranges::all_of(view.inputs,
                              [&](const Column& input) { return std::ranges::contains(schema.columns, input); });

@@ -75,6 +75,8 @@ struct View {
   std::optional<std::uint64_t> time_key{};  // The finest bucket, by which the state is sorted and pruned.
   std::int64_t reach = 0;                   // A segment that ended this long ago needs no state. Zero: all do.
   std::string fingerprint{};                // Of all that decides the state's contents.
+
+  bool has_sketch() const;
 };
 
 struct StateFile {

@@ -39,13 +39,13 @@ std::string stored_states(Connection& connection, const View& view, std::vector<
   return fmt::format("(SELECT {} FROM {})", join(restored), connection.scan(std::move(scan)));
 }
 
+}  // namespace
+
 // A query may use a time key's values to prune, so its infinities must stay beyond every bound.
 std::string micros_of(const std::string& time) {
   return fmt::format("CASE WHEN isfinite({0}) THEN epoch_us({0}) WHEN {0} > 'epoch' THEN {1} ELSE -{1} END", time,
                      kEver.to);
 }
-
-}  // namespace
 
 std::string key_name(std::size_t index) { return fmt::format("k{}", index); }
 std::string state_name(std::size_t index) { return fmt::format("s{}", index); }
@@ -110,13 +110,12 @@ StateFile write_state(Store& store, Connection& connection, const View& view, co
   for (std::size_t key = 0; key < view.keys.size(); ++key) {
     order.insert(key == view.time_key ? order.begin() : order.end(), key_name(key));
   }
-  const bool sketched = std::ranges::any_of(view.states, [](const StateColumn& column) { return !!column.sketch; });
   state.rows = std::stoull(connection.texts(fmt::format(
       "COPY (SELECT {} FROM ({}){}) TO {} (FORMAT parquet, ROW_GROUP_SIZE {}, KV_METADATA {{precis_state_version: "
       "'{}', "
       "precis_view: '{}', precis_segment: '{}'}})",
       join(stored), query, order.empty() ? "" : " ORDER BY " + join(order), quoted_text(file.path().string()),
-      sketched ? 8'192 : 122'880, kStateVersion, view.fingerprint, segment.id))[0][0]);
+      view.has_sketch() ? 8'192 : 122'880, kStateVersion, view.fingerprint, segment.id))[0][0]);
   sync_to_disk(file.path());
   state.bytes = std::filesystem::file_size(file.path());
   state.checksum = checksum_of(file.path());

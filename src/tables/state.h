@@ -15,6 +15,9 @@ std::string key_name(std::size_t index);
 std::string state_name(std::size_t index);
 std::vector<Column> state_columns(const View& view);
 
+// An expression for a time key in microseconds.
+std::string micros_of(const std::string& time);
+
 // The aggregate that merges one column of the state.
 std::string merged(const View& view, std::size_t index);
 
