@@ -184,7 +184,7 @@ def test_random_parameters_come_back_unchanged(client):
         values = tuple(make() for make in makers)
         places = [draw.choice(["%t", "%b"]) for _ in values]
         places[2] += "::TEXT[]"
-        assert client.execute(f"SELECT {', '.join(places)}", values, binary=draw.random() < 0.5).fetchone() == values
+        assert client.execute(f"SELECT /* it's */ {', '.join(places)}", values, binary=draw.random() < 0.5).fetchone() == values
 
 
 def test_a_statement_is_described_before_it_has_values(shop, client):
@@ -264,6 +264,13 @@ def test_what_drivers_and_tools_ask_at_the_start(client):
     ]:
         with pytest.raises(error):
             client.execute(statement)
+
+
+def test_a_table_comes_before_a_relation_of_the_catalog(start, tmp_path):
+    assert run("sql", "--data-dir", tmp_path, "CREATE TABLE pg_user AS SELECT 'own' AS usename").returncode == 0
+    with start(Postgres(data=tmp_path)).connect() as client:
+        names = [client.execute(f"SELECT usename FROM {name}").fetchone() for name in ("pg_user", "pg_catalog.pg_user")]
+    assert names == [("own",), ("ann",)]
 
 
 def test_a_time_zone_is_the_connections_own(shop, client):

@@ -30,7 +30,7 @@ class Translation {
   Translation(std::string_view statement, const Context& context) : context_(context), words_(statement) {
     for (Words scan(statement); !scan.at_end();) {
       const std::string name = lower_name(scan.next());
-      asks_catalog_ |= name == "pg_catalog" || name == "information_schema" || is_relation("pg_catalog", name);
+      asks_catalog_ |= name == "pg_catalog" || name == "information_schema" || names_relation(name);
     }
   }
 
@@ -47,13 +47,19 @@ class Translation {
   }
 
  private:
+  // A table of the same name comes first.
+  bool names_relation(const std::string& name) const {
+    return is_relation("pg_catalog", name) && !context_.snapshot()->find(name);
+  }
+
   // Says whether it has written something in the place of the token.
   bool replace(const Token& token) {
     const std::string name = lower_name(token);
-    if (name == "pg_catalog" && words_.take({"."})) return true;
+    const bool qualified = std::exchange(after_schema_, name == "pg_catalog" && words_.take({"."}));
+    if (after_schema_) return true;
     if (token.kind == Token::Kind::Word && replace_value(name)) return true;
     if (!asks_catalog_) return false;
-    if (is_relation("pg_catalog", name)) {
+    if (qualified ? is_relation("pg_catalog", name) : names_relation(name)) {
       relations_.insert(name);
       words_.take({"(", ")"});
     }
@@ -120,7 +126,7 @@ class Translation {
       ahead.next();
       return write(ahead, "");
     }
-    if (previous_.is(":") && is_one_of(token, {"regclass", "regtype", "regproc", "regnamespace", "name"})) {
+    if (text_.ends_with("::") && is_one_of(token, {"regclass", "regtype", "regproc", "regnamespace", "name"})) {
       return write(ahead, "TEXT");
     }
     const std::optional<std::string> text = token.plain_text();
@@ -153,6 +159,7 @@ class Translation {
   Words words_;
   Token previous_{Token::Kind::Other, ""};
   bool asks_catalog_ = false;
+  bool after_schema_ = false;
   bool matches_pattern_ = false;
   std::set<std::string> relations_;
   std::string text_;

@@ -4,6 +4,7 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 #include <re2/re2.h>
 
@@ -195,8 +196,13 @@ std::size_t number_of(const Token& parameter) {
   return number;
 }
 
+struct Membership {
+  std::size_t place;
+  bool among;
+};
+
 // Drivers write `= ANY($1)` for IN. DuckDB would plan it as a join, which no view can serve.
-std::optional<std::string> take_membership(std::string_view& rest, std::span<const Argument> arguments) {
+std::optional<Membership> take_membership(std::string_view& rest, std::span<const Argument> arguments) {
   sql::Words words(rest);
   const bool among = words.take({"=", "any", "("});
   if (!among && !words.take({"<", ">", "all", "("}) && !words.take({"!", "=", "all", "("})) return std::nullopt;
@@ -204,9 +210,8 @@ std::optional<std::string> take_membership(std::string_view& rest, std::span<con
   if (parameter.kind != Token::Kind::Parameter || !words.take({")"})) return std::nullopt;
   const Argument& argument = arguments[number_of(parameter) - 1];
   if (!argument.bytes || (argument.type && !argument.type->is_array)) return std::nullopt;
-  const std::string items = listed_constants(argument);
   rest = words.rest();
-  return fmt::format(" {}IN ({})", among ? "" : "NOT ", items.empty() ? "SELECT NULL WHERE false" : items);
+  return Membership{number_of(parameter) - 1, among};
 }
 
 }  // namespace
@@ -234,17 +239,28 @@ void take_types_of_casts(std::string_view statement, std::span<std::optional<Wir
 }
 
 std::string with_arguments(std::string_view statement, std::span<const Argument> arguments) {
+  if (arguments.empty()) return std::string(statement);
+  // Each is read once, however often it is used.
+  std::vector<std::optional<std::string>> constants(arguments.size());
+  std::vector<std::optional<std::string>> lists(arguments.size());
   std::string text;
   while (!statement.empty()) {
     const bool starts_operator = std::string_view("=<!").contains(statement[0]) &&
                                  (text.empty() || !std::string_view("<>!=").contains(text.back()));
     if (const auto membership = starts_operator ? take_membership(statement, arguments) : std::nullopt) {
-      text += *membership;
-    } else if (const Token token = sql::take_token(statement);
-               token.kind != Token::Kind::Parameter || arguments[number_of(token) - 1].stays_open) {
+      std::optional<std::string>& items = lists[membership->place];
+      if (!items) items = listed_constants(arguments[membership->place]);
+      text += fmt::format(" {}IN ({})", membership->among ? "" : "NOT ",
+                          items->empty() ? "SELECT NULL WHERE false" : *items);
+    } else if (const Token token = sql::take_token(statement); token.kind == Token::Kind::Comment) {
+      // DuckDB would lose track of the strings that follow, and turn their no-break spaces into plain ones.
+      text += absl::StrReplaceAll(token.text, {{"'", " "}, {"\"", " "}, {"$", " "}});
+    } else if (token.kind != Token::Kind::Parameter || arguments[number_of(token) - 1].stays_open) {
       text += token.text;
     } else {
-      text += ' ' + constant_of(arguments[number_of(token) - 1]);
+      std::optional<std::string>& constant = constants[number_of(token) - 1];
+      if (!constant) constant = constant_of(arguments[number_of(token) - 1]);
+      text += ' ' + *constant;
     }
     if (text.size() > sql::kMostSqlBytes) refuse(state::kPastLimit, "the SQL with its parameters is longer than 4 MiB");
   }

@@ -1,10 +1,10 @@
 #include "postgres/server.h"
 
 #include <fmt/format.h>
-#include <boost/asio/ssl.hpp>
 #include <boost/asio/write.hpp>
 
 #include "http/listener.h"
+#include "http/server_stream.h"
 #include "postgres/catalog.h"
 #include "postgres/conversation.h"
 #include "postgres/scram.h"
@@ -34,26 +34,21 @@ class SocketWire : public Wire {
   }
 
   http::Socket& socket() { return socket_; }
-  bool encrypted() const { return tls_.has_value(); }
+  bool encrypted() const { return stream_.is_tls(); }
 
   void answer_request(char letter) { write({&letter, 1}); }
-  void start_tls(asio::ssl::context& context) {
-    boost::system::error_code error;
-    require_open(tls_.emplace(socket_, context).handshake(asio::ssl::stream_base::server, error));
+  void start_tls(std::shared_ptr<http::TlsContext> context) {
+    tls_ = std::move(context);
+    if (!stream_.start_tls(*tls_)) refuse(state::kProtocolViolation, "the client asked for TLS, and did not start it");
   }
-
-  // libpq takes an end with no notice for a failure. The client's own notice is not awaited.
   void finish() {
     flush();
-    if (!tls_) return;
-    SSL_set_shutdown(tls_->native_handle(), SSL_RECEIVED_SHUTDOWN);
-    boost::system::error_code error;
-    require_open(tls_->shutdown(error));
+    stream_.end_tls();
   }
 
   // RFC 5929's tls-server-end-point. Empty with no TLS, or for a signature that names no hash.
   std::string certificate_hash() {
-    X509* const certificate = tls_ ? SSL_get_certificate(tls_->native_handle()) : nullptr;
+    X509* const certificate = tls_ ? SSL_CTX_get0_certificate(tls_->native_handle()) : nullptr;
     int signed_with = NID_undef;
     if (!certificate || X509_get_signature_info(certificate, &signed_with, nullptr, nullptr, nullptr) != 1) return "";
     const EVP_MD* const hash =
@@ -77,21 +72,21 @@ class SocketWire : public Wire {
 
   std::size_t read_some(char* into, std::size_t most) override {
     boost::system::error_code error;
-    const auto buffer = asio::buffer(into, most);
-    const std::size_t count = tls_ ? tls_->read_some(buffer, error) : socket_.read_some(buffer, error);
+    const std::size_t count = stream_.read_some(asio::buffer(into, most), error);
     require_open(error);
     return count;
   }
 
   void write(std::string_view bytes) override {
     boost::system::error_code error;
-    tls_ ? asio::write(*tls_, asio::buffer(bytes), error) : asio::write(socket_, asio::buffer(bytes), error);
+    asio::write(stream_, asio::buffer(bytes), error);
     require_open(error);
   }
 
   http::Socket socket_;
   const http::Shutdown& shutdown_;
-  std::optional<asio::ssl::stream<http::Socket&>> tls_;
+  std::shared_ptr<http::TlsContext> tls_;
+  http::ServerStream stream_{socket_};
 };
 
 // The keys by which a second connection cancels what a first is running.
@@ -132,16 +127,8 @@ class CancelKeys {
   std::map<std::string, Key*> keys_;
 };
 
-std::optional<asio::ssl::context> tls_context(const ServerOptions& options) try {
-  if (options.tls_cert_file.empty()) return std::nullopt;
-  asio::ssl::context context(asio::ssl::context::tls_server);
-  SSL_CTX_set_min_proto_version(context.native_handle(), TLS1_2_VERSION);
-  context.use_certificate_chain_file(options.tls_cert_file);
-  context.use_private_key_file(options.tls_key_file, asio::ssl::context::pem);
-  return context;
-} catch (const boost::system::system_error& error) {
-  fail(ErrorCode::InvalidArgument, fmt::format("cannot use {} and {} for TLS: {}", options.tls_cert_file,
-                                               options.tls_key_file, error.code().message()));
+std::shared_ptr<http::TlsContext> tls_context(const ServerOptions& options) {
+  return options.tls_cert_file.empty() ? nullptr : http::server_context(options.tls_cert_file, options.tls_key_file);
 }
 
 // Tells a client that asks for a later minor version, or for extensions, what it gets.
@@ -174,12 +161,13 @@ std::map<std::string, std::string> read_startup(Wire& wire, std::uint32_t versio
 class Server::Doorway {
  public:
   Doorway(sql::Database& database, const ServerOptions& options)
-      : sessions_(database, options.time_limit, catalog_functions()),
-        scram_(options.password.empty() ? std::nullopt : std::optional(Scram(options.password))),
+      : options_(options),
+        sessions_(database, options.time_limit, catalog_functions()),
         tls_(tls_context(options)),
         listener_(options.listen, kConnectionLimit, std::bind_front(&Doorway::serve, this)) {}
 
   std::string address() const { return listener_.address(); }
+  void reload_certificate() { tls_ = tls_context(options_); }
 
  private:
   void serve(http::Socket::Tcp tcp, const http::Shutdown& shutdown, bool admitted) {
@@ -209,18 +197,28 @@ class Server::Doorway {
         return log_in(wire, shutdown, read_startup(wire, version, reader));
       }
       reader.require(requests < 2 && !wire.encrypted());
-      const bool accepted = version == kTlsRequest && tls_;
-      wire.answer_request(accepted ? 'S' : 'N');
-      if (accepted) wire.start_tls(*tls_);
+      const std::shared_ptr<http::TlsContext> tls = version == kTlsRequest ? tls_.load() : nullptr;
+      wire.answer_request(tls ? 'S' : 'N');
+      if (tls) wire.start_tls(tls);
     }
   }
 
-  void authenticate(SocketWire& wire) const {
+  // Deriving its keys is slow by design, so that is done once for each password.
+  std::optional<Scram> current_scram() {
+    const std::string password = options_.password();
+    const std::scoped_lock lock(mutex_);
+    if (std::exchange(password_, password) != password) scram_.reset();
+    if (!scram_ && !password.empty()) scram_.emplace(password);
+    return scram_;
+  }
+
+  void authenticate(SocketWire& wire) {
+    const std::optional<Scram> scram = current_scram();
     if (!http::is_from_loopback(wire.socket())) {
-      if (!scram_) refuse(state::kNotAdmitted, "a client on another machine needs a server with --token-file");
-      if (tls_ && !wire.encrypted()) refuse(state::kNotAdmitted, "a client on another machine must use TLS");
+      if (!scram) refuse(state::kNotAdmitted, "a client on another machine needs a server with --token-file");
+      if (tls_.load() && !wire.encrypted()) refuse(state::kNotAdmitted, "a client on another machine must use TLS");
     }
-    if (scram_) scram_->authenticate(wire, wire.certificate_hash());
+    if (scram) scram->authenticate(wire, wire.certificate_hash());
     wire.send('R', std::string(sizeof(std::int32_t), '\0'));
   }
 
@@ -236,9 +234,12 @@ class Server::Doorway {
     });
   }
 
+  const ServerOptions options_;
   sql::SessionPool sessions_;
+  std::mutex mutex_;
+  std::string password_;
   std::optional<Scram> scram_;
-  std::optional<asio::ssl::context> tls_;
+  std::atomic<std::shared_ptr<http::TlsContext>> tls_;
   CancelKeys keys_;
   http::TcpListener listener_;
 };
@@ -249,5 +250,7 @@ Server::Server(sql::Database& database, const ServerOptions& options)
 Server::~Server() = default;
 
 std::string Server::address() const { return doorway_->address(); }
+
+void Server::reload_certificate() { doorway_->reload_certificate(); }
 
 }  // namespace precis::postgres

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -13,7 +14,8 @@ namespace precis::postgres {
 
 struct ServerOptions {
   std::string listen;
-  std::string password;  // With none, only this machine's programs may connect.
+  // Asked at each login, from any thread. While it is empty, only this machine's programs may connect.
+  std::function<std::string()> password;
   std::string tls_cert_file;
   std::string tls_key_file;
   Millis time_limit;
@@ -28,6 +30,8 @@ class Server {
   ~Server();
 
   std::string address() const;
+  // For new connections. Fails, and keeps the old one, if the files are bad.
+  void reload_certificate();
 
  private:
   class Doorway;

@@ -131,9 +131,9 @@ TableService::TableService(const ServeOptions& options, const planner::Workload&
               options.manual_compaction ? sql::Keeper::Compaction::Manual : sql::Keeper::Compaction::Automatic,
               std::bind_front(&sql::Advisor::advise, &advisor_)) {
   if (options.pg_listen.empty()) return;
-  postgres_.emplace(database_,
-                    postgres::ServerOptions{options.pg_listen, access_.token(), options.tls_cert_file,
-                                            options.tls_key_file, options.sql_timeout.value_or(kDefaultTimeLimit)});
+  postgres_.emplace(
+      database_, postgres::ServerOptions{options.pg_listen, [this] { return access_.token(); }, options.tls_cert_file,
+                                         options.tls_key_file, options.sql_timeout.value_or(kDefaultTimeLimit)});
   spdlog::info("listening for Postgres clients on {}", postgres_->address());
 }
 

@@ -23,6 +23,9 @@ class TableService {
   static http::Response absent();
 
   http::Response handle(http::Request& request, const Cancellation& cancellation);
+  void reload_certificate() {
+    if (postgres_) postgres_->reload_certificate();
+  }
 
  private:
   http::Response run_sql(http::Request& request, const Cancellation& cancellation);

@@ -139,15 +139,16 @@ void rewrite(OptimizerExtensionInput& input, unique_ptr<LogicalOperator>& plan) 
 bool is_trivial(ClientContext& context, LogicalOperator& plan) {
   constexpr idx_t kFewRows = 10'000;
   int aggregates = 0;
-  bool projected = false;
+  int projections = 0;
   for (LogicalOperator* op = &plan;; op = op->children[0].get()) {
     switch (op->type) {
       case LogicalOperatorType::LOGICAL_GET:
         return aggregates == 1 && scans_memory(*op) && op->EstimateCardinality(context) <= kFewRows;
       case LogicalOperatorType::LOGICAL_AGGREGATE_AND_GROUP_BY: ++aggregates; break;
-      // Above it the optimizer may spare a row or a column an expression that would fail.
+      // Above it lie the query's own projection and the rewrite's. With any more, or with a filter, the optimizer may
+      // spare a column or a row an expression that would fail.
       case LogicalOperatorType::LOGICAL_PROJECTION:
-        if (aggregates == 0 && std::exchange(projected, true)) return false;
+        if (aggregates == 0 && ++projections > 2) return false;
         break;
       case LogicalOperatorType::LOGICAL_FILTER:
         if (aggregates == 0) return false;

@@ -8,8 +8,12 @@
 #include <duckdb/main/database.hpp>
 #include <duckdb/main/extension/extension_loader.hpp>
 
+#ifdef PRECIS_MIMALLOC
+#include <mimalloc.h>
+#endif
+
 #include <atomic>
-#include <cstring>
+#include <cstdlib>
 
 #include "tables/functions.h"
 #include "tables/sql_text.h"
@@ -25,6 +29,16 @@ using duckdb::idx_t;
 
 constexpr const char* kOwnerKey = "precis_connection";
 constexpr std::uint64_t kMemorySlack = 256 << 20;
+
+// DuckDB's allocator gives large blocks straight back to the system, and then takes a page fault for every 4 KiB of the
+// next query's buffers. A sanitizer must see each block.
+#ifdef PRECIS_MIMALLOC
+constexpr auto kReallocate = mi_realloc;
+constexpr auto kFree = mi_free;
+#else
+constexpr auto kReallocate = ::realloc;
+constexpr auto kFree = ::free;
+#endif
 
 // DuckDB's own limit leaves out strings, lists and results, so that one repeat('x', 4000000000) would pass it.
 class CappedAllocator {
@@ -42,23 +56,16 @@ class CappedAllocator {
     held -= growth;
     throw duckdb::OutOfMemoryException("the statement needs more memory than --memory-limit allows");
   }
-  // From the process's own allocator. DuckDB's gives large blocks straight back to the system, and then takes a page
-  // fault for every 4 KiB of the next query's buffers.
-  static data_ptr_t allocate(duckdb::PrivateAllocatorData*, idx_t size) {
-    charge(0, size);
-    if (void* const block = ::operator new(size, std::nothrow)) return static_cast<data_ptr_t>(block);
-    charge(size, 0);
-    throw duckdb::OutOfMemoryException("the system has no more memory");
-  }
+  static data_ptr_t allocate(duckdb::PrivateAllocatorData* data, idx_t size) { return resize(data, nullptr, 0, size); }
   static void release(duckdb::PrivateAllocatorData*, data_ptr_t pointer, idx_t size) {
     charge(size, 0);
-    ::operator delete(pointer);
+    kFree(pointer);
   }
-  static data_ptr_t resize(duckdb::PrivateAllocatorData* data, data_ptr_t pointer, idx_t before, idx_t after) {
-    data_t* const moved = allocate(data, after);
-    std::memcpy(moved, pointer, std::min(before, after));
-    release(data, pointer, before);
-    return moved;
+  static data_ptr_t resize(duckdb::PrivateAllocatorData*, data_ptr_t pointer, idx_t before, idx_t after) {
+    charge(before, after);
+    if (void* const block = kReallocate(pointer, after)) return static_cast<data_ptr_t>(block);
+    charge(after, before);
+    throw duckdb::OutOfMemoryException("the system has no more memory");
   }
 
   static inline std::atomic<std::int64_t> held = 0;
