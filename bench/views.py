@@ -154,7 +154,10 @@ def prepare(folder: Path) -> None:
     writer.execute(f"COPY ({rows(0, ROWS // 6)}) TO '{folder}/rows.csv'")
     parquet = [folder / "rows.parquet"]
     compare_peaks(
-        "Peak memory of ingest, ten Parquet files", 10 * ROWS, (folder / "small", parquet), (folder / "large", parquet * 10)
+        "Peak memory of ingest, ten Parquet files",
+        10 * ROWS,
+        (folder / "small", parquet),
+        (folder / "large", parquet * 10),
     )
     each = ROWS // SEGMENTS
     inserts = (f"INSERT INTO http {rows(first, each)};\n" for first in range(0, ROWS, each))

@@ -24,8 +24,9 @@ from harness.tables import Tables, run
 
 JDBC_DRIVER = ROOT / ".tools/peers/postgresql.jar"
 TOKEN = "a-token-of-some-length"
-ROWS = """SELECT TIMESTAMP '2024-05-01' + to_minutes(i) AS ts, 's' || i % 3 AS service, CAST(i % 7 AS INTEGER) AS status,
-    CAST(i / 8 AS DECIMAL(9, 3)) AS price, i / 4 AS latency, i % 1000 AS user_id FROM range(5000) AS steps(i)"""
+ROWS = """SELECT TIMESTAMP '2024-05-01' + to_minutes(i) AS ts, 's' || i % 3 AS service,
+    CAST(i % 7 AS INTEGER) AS status, CAST(i / 8 AS DECIMAL(9, 3)) AS price, i / 4 AS latency, i % 1000 AS user_id
+    FROM range(5000) AS steps(i)"""
 MEASURES = "count(*) AS n, sum(price) AS paid, max(latency) AS worst, min(status) AS least, max(ts) AS latest"
 SERVED = f"SELECT service, {MEASURES} FROM http WHERE ts >= ? AND service = ? GROUP BY service"
 ENDLESS = "SELECT sum(hash(i)) FROM range(1000000000000) r(i)"
@@ -160,7 +161,9 @@ def test_random_parameters_come_back_unchanged(client):
     draw = random.Random(8)
 
     def text():
-        return "".join(draw.choices(["'", '"', "\\", "$1", "$$", "--", "/*", ";", ",", "{", " ", "\n", "é", "\xa0"], k=5))
+        return "".join(
+            draw.choices(["'", '"', "\\", "$1", "$$", "--", "/*", ";", ",", "{", " ", "\n", "é", "\xa0"], k=5)
+        )
 
     def moment():
         return datetime(1, 1, 2) + timedelta(microseconds=draw.randrange(3 * 10**17))
@@ -184,7 +187,10 @@ def test_random_parameters_come_back_unchanged(client):
         values = tuple(make() for make in makers)
         places = [draw.choice(["%t", "%b"]) for _ in values]
         places[2] += "::TEXT[]"
-        assert client.execute(f"SELECT /* it's */ {', '.join(places)}", values, binary=draw.random() < 0.5).fetchone() == values
+        assert (
+            client.execute(f"SELECT /* it's */ {', '.join(places)}", values, binary=draw.random() < 0.5).fetchone()
+            == values
+        )
 
 
 def test_a_statement_is_described_before_it_has_values(shop, client):
@@ -234,7 +240,10 @@ def test_transactions_cursors_and_pipelines(shop):
 
 def test_what_drivers_and_tools_ask_at_the_start(client):
     for statement, rows in [
-        ("SET extra_float_digits = 3; SET DateStyle TO ISO; SET NAMES 'UTF8'; SET search_path = \"$user\", public", None),
+        (
+            "SET extra_float_digits = 3; SET DateStyle TO ISO; SET NAMES 'UTF8'; SET search_path = \"$user\", public",
+            None,
+        ),
         ("SET SESSION CHARACTERISTICS AS TRANSACTION ISOLATION LEVEL READ UNCOMMITTED", None),
         ("SET TIME ZONE INTERVAL '+00:00' HOUR TO MINUTE; DISCARD ALL; DEALLOCATE ALL; UNLISTEN *; CLOSE ALL", None),
         ("-- ping", None),
@@ -242,6 +251,8 @@ def test_what_drivers_and_tools_ask_at_the_start(client):
         ("SELECT current_schema(), current_database(), current_user", [("main", "shop", "ann")]),
         ("SELECT current_setting('server_version_num')::int / 100", [(1400,)]),
         ("show transaction isolation level", [("read committed",)]),
+        ("SELECT set_config('TimeZone', 'Asia/Tokyo', false)", [("Asia/Tokyo",)]),
+        ('SELECT count(*) FROM "shop"."main".http', [(5000,)]),
         ("SHOW TABLES", [("http",)]),
         ("SELECT table_name, table_type FROM information_schema.tables", [("http", "BASE TABLE")]),
         (
@@ -249,7 +260,7 @@ def test_what_drivers_and_tools_ask_at_the_start(client):
             [("numeric", 3)],
         ),
         (
-            "WITH own AS (SELECT 'main.http'::regclass AS id) SELECT relname FROM pg_class, own WHERE pg_class.oid = id",
+            "WITH own AS (SELECT 'main.http'::regclass AS id) SELECT relname FROM pg_class, own WHERE oid = id",
             [("http",)],
         ),
     ]:
@@ -281,7 +292,7 @@ def test_a_time_zone_is_the_connections_own(shop, client):
 
 def test_psql(shop):
     query = "SELECT service, count(*) AS n FROM http GROUP BY 1 ORDER BY 1 LIMIT 1"
-    done = shop.server.psql(f"SET precis.mode = strict; {query}", r"\dt", r"\dn", r"\d http", r"\l")
+    done = shop.server.psql(f"SET precis.mode = strict; {query}", r"\dt", r"\dn", r"\d http", r"\d+ http", r"\dt+", r"\l")
     assert done.stderr == ""
     lines = done.stdout.splitlines()
     assert lines[:3] == ["SET", "service|n", "s0|1667"]
@@ -354,7 +365,10 @@ def test_the_network_limits_hold(client, tmp_path):
     for statement in ["SET threads = 1", "SELECT current_setting('temp_directory')"]:
         with pytest.raises(errors.UndefinedObject):
             client.execute(statement)
-    for statement, parameters in [("SELECT 1" + " " * (4 << 20), None), ("SELECT %(a)s, %(a)s", {"a": "x" * (3 << 20)})]:
+    for statement, parameters in [
+        ("SELECT 1" + " " * (4 << 20), None),
+        ("SELECT %(a)s, %(a)s", {"a": "x" * (3 << 20)}),
+    ]:
         with pytest.raises(errors.ProgramLimitExceeded, match="4 MiB"):
             client.execute(statement, parameters)
     assert client.execute("SELECT 1").fetchone() == (1,)
@@ -400,7 +414,13 @@ def test_malformed_messages_get_errors(start):
     def request(oid, damage):
         value = values[oid]
         bind = b"\0\0" + struct.pack("!hhhi", 1, 1, 1, len(value)) + value + struct.pack("!hh", 1, 1)
-        parts = {b"P": b"\0SELECT $1\0" + struct.pack("!hi", 1, oid), b"B": bind, b"D": b"P\0", b"E": bytes(5), b"S": b""}
+        parts = {
+            b"P": b"\0SELECT $1\0" + struct.pack("!hi", 1, oid),
+            b"B": bind,
+            b"D": b"P\0",
+            b"E": bytes(5),
+            b"S": b"",
+        }
         return b"".join(framed(letter, damage(body)) for letter, body in parts.items())
 
     def damaged(body):
@@ -409,5 +429,7 @@ def test_malformed_messages_get_errors(start):
 
     whole = exchange(login + b"".join(request(oid, bytes) for oid in values) + framed(b"X", b""))
     assert whole.count(b"SELECT 1\0") == len(values)
-    replies = exchange(login + b"".join(request(draw.choice(list(values)), damaged) for _ in range(300)) + framed(b"X", b""))
+    replies = exchange(
+        login + b"".join(request(draw.choice(list(values)), damaged) for _ in range(300)) + framed(b"X", b"")
+    )
     assert (replies.count(framed(b"Z", b"I")), replies.count(b"SERROR") > 100) == (301, True)

@@ -350,3 +350,20 @@ def test_a_plan_that_is_kept_does_not_stop_the_clock(twins):
     query = "SET TimeZone = 'UTC'; SELECT count(*) FROM e WHERE ts < date_trunc('second', localtimestamp)"
     (first,) = [twins.server.do(query, "strict").rows for _ in range(3)][-1]
     eventually(lambda: twins.server.do(query, "strict").rows[0] > first)
+
+
+def test_a_distinct_estimate_does_not_depend_on_how_its_state_is_cut(twins):
+    """Around the 512 values up to which this sketch is exact, with repeats, and with panes of either form."""
+    sizes = [1, 300, 511, 512, 513, 700, 20_000]
+    rows = f"""SELECT TIMESTAMP '2024-05-01' + to_hours(CAST(hash(i) % 40 AS BIGINT) * (i % 3)) AS ts, size,
+        nullif(i % (size + 1), 0) AS x FROM unnest({sizes}) AS sizes(size), range(3 * size + 3) AS steps(i)"""
+    target = "/* precis: max_error=0.05, accuracy_scope=per_value */"
+    answers = []
+    for table, keys in [("whole", "size"), ("cut", "size, date_trunc('hour', ts)")]:
+        twins.add(table, rows)
+        twins.view(f"of_{table}", f"SELECT {keys}, count(DISTINCT x) FROM {table} GROUP BY ALL {target}")
+        query = f"SELECT size, count(DISTINCT x) FROM {table} GROUP BY size ORDER BY size {target}"
+        answers += [twins.server.do(query, "strict").rows for _ in range(2)]
+    assert answers == [answers[0]] * 4
+    assert answers[0][:3] == [[size, size] for size in sizes[:3]]
+    assert [count for _, count in answers[0]] == pytest.approx(sizes, rel=0.05)

@@ -186,6 +186,9 @@ std::string Backend::run(const Command& command) {
         set(command.name, command.value.value_or(initial_.get(command.name)), command.local);
       }
       break;
+    case Verb::Show:
+      if (command.value) set(command.name, *command.value, command.local);
+      break;
     case Verb::Discard:
       if (!marks_.empty()) refuse(state::kInTransaction, "DISCARD ALL cannot run inside a transaction block");
       last_execution_.reset();

@@ -38,7 +38,7 @@ class Translation {
     for (;;) {
       const std::string_view before = words_.rest();
       const Token token = words_.next();
-      text_.append(before.data(), token.text.data());
+      text_ += before.substr(0, before.size() - words_.rest().size() - token.text.size());
       if (token.text.empty()) break;
       if (token.is(".") || previous_.is(".") || previous_.is("as") || !replace(token)) text_ += token.text;
       if (!token.is("pg_catalog")) previous_ = token;
@@ -58,6 +58,11 @@ class Translation {
     const bool qualified = std::exchange(after_schema_, name == "pg_catalog" && words_.take({"."}));
     if (after_schema_) return true;
     if (token.kind == Token::Kind::Word && replace_value(name)) return true;
+    // The database goes by whatever name the client gave it.
+    if (Words ahead = words_; token.name() == context_.database && ahead.take({"."}) &&
+                              lower_name(ahead.next()) == "main" && ahead.peek().is(".")) {
+      return write(words_, "memory");
+    }
     if (!asks_catalog_) return false;
     if (qualified ? is_relation("pg_catalog", name) : names_relation(name)) {
       relations_.insert(name);
@@ -193,6 +198,10 @@ std::string catalog_functions() {
       "pg_get_statisticsobjdef_columns(id) AS NULL::TEXT",
       "pg_partition_ancestors(id) AS NULL::INTEGER",
       "_pg_expandarray(list) AS {x: list[1], n: 1}",
+      "pg_table_size(id) AS NULL::BIGINT",
+      "pg_total_relation_size(id) AS NULL::BIGINT",
+      "pg_get_function_result(id) AS NULL::TEXT",
+      "pg_get_function_arguments(id) AS NULL::TEXT",
       "pg_get_partkeydef(id) AS NULL::TEXT",
       "pg_get_userbyid(id) AS 'precis'",
       "pg_encoding_to_char(id) AS 'UTF8'",

@@ -142,8 +142,25 @@ std::optional<Command> take_transaction_command(Words& words) {
   return Command{Verb::Release, "RELEASE", take_identifier(words)};
 }
 
+// Some drivers set and show a setting in one, by a query of nothing but this call.
+std::optional<Command> take_set_config(Words& words) {
+  Words ahead = words;
+  if (!ahead.take({"select", "set_config", "("}) && !ahead.take({"select", "pg_catalog", ".", "set_config", "("})) {
+    return std::nullopt;
+  }
+  Command command{Verb::Show, "SELECT 1", absl::AsciiStrToLower(ahead.next().plain_text().value_or(""))};
+  if (ahead.take({","})) command.value = ahead.next().plain_text();
+  command.local = ahead.take({",", "true", ")"});
+  if (command.name.empty() || !command.value || !(command.local || ahead.take({",", "false", ")"}))) {
+    refuse(state::kUnsupported, "set_config takes only constants; use SET");
+  }
+  words = ahead;
+  return command;
+}
+
 std::optional<Command> take_command(Words& words) {
   if (words.at_end()) return Command{};
+  if (words.peek().is("select")) return take_set_config(words);
   if (words.take({"set"})) return take_set(words);
   if (words.take({"reset"})) return Command{Verb::Set, "RESET", take_setting_name(words)};
   if (words.take({"declare"})) return take_declare(words);

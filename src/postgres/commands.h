@@ -33,7 +33,7 @@ struct Command {
   Verb verb = Verb::Empty;
   std::string tag{};                   // What the client is told has completed.
   std::string name{};                  // Empty for ALL.
-  std::optional<std::string> value{};  // Unset for a setting's default. A cursor's query.
+  std::optional<std::string> value{};  // Unset for a setting's default. What Show sets first. A cursor's query.
   bool local = false;                  // It lasts only as long as the transaction.
   std::optional<bool> read_only{};
   std::uint64_t rows = 0;

@@ -303,6 +303,7 @@ class Conversation {
     }
     if (portal.rows) return *portal.rows;
     Rows rows(room());
+    if (command.verb == Verb::Show) backend_.run(command);
     command.verb == Verb::Show ? backend_.show(command.name, rows) : backend_.run(portal.text, command, rows);
     const bool estimated = rows.execution && rows.execution->accuracy != "exact";
     if (estimated) notify("the answer is approximate: " + rows.execution->accuracy);

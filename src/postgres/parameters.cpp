@@ -83,9 +83,10 @@ std::string numeric_constant(std::string_view text) {
   std::string digits;
   std::string fraction;
   std::string exponent;
-  if (!RE2::FullMatch(text, form, &sign, &digits, &fraction, &exponent) || (digits += fraction).empty()) {
+  if (!RE2::FullMatch(text, form, &sign, &digits, &fraction, &exponent) || (digits.empty() && fraction.empty())) {
     refuse_text("numeric", text);
   }
+  digits += fraction;
   const auto shift = std::ssize(fraction) - (exponent.empty() ? 0 : std::stoi(exponent));
   const auto scale = static_cast<std::size_t>(std::max(shift, 0L));
   digits.append(static_cast<std::size_t>(std::max(-shift, 0L)), '0');

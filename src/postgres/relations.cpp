@@ -35,6 +35,10 @@ constexpr auto kRelations = std::to_array<Relation>({
      "rolbypassrls: false"},
     {"pg_user", Basis::One, "usename: owner, usesysid: 10, usecreatedb: false, usesuper: false"},
     {"pg_am", Basis::One, "oid: 2, amname: 'parquet', amtype: 't'"},
+    // Drivers know an array by this function.
+    {"pg_proc", Basis::One,
+     "oid: 2400, proname: 'array_recv', pronamespace: 11, proowner: 10, prokind: 'f', prorettype: 0, "
+     "proretset: false, proargtypes: []::INTEGER[]"},
     {"pg_namespace", Basis::Schemas, "oid: id, nspname: name, nspowner: 10, nspacl: NULL::TEXT[]"},
     {"pg_class", Basis::Tables,
      "oid: id, relname: name, relnamespace: 2200, reltype: 0, reloftype: 0, relowner: 10, relam: 2, "
@@ -56,13 +60,14 @@ constexpr auto kRelations = std::to_array<Relation>({
      "oid: id, typname: name, typnamespace: 11, typowner: 10, typlen: size::SMALLINT, typbyval: size BETWEEN 1 AND 8, "
      "typtype: 'b', typcategory: category, typisdefined: true, typdelim: ',', typrelid: 0, typelem: item_id, "
      "typarray: array_id, typinput: if(item_id = 0, name || 'in', 'array_in'), "
-     "typreceive: if(item_id = 0, name || 'recv', 'array_recv'), typnotnull: false, typbasetype: 0, typtypmod: -1, "
+     "typreceive: if(item_id = 0, 0, 2400), typnotnull: false, typbasetype: 0, typtypmod: -1, "
      "typndims: 0, typcollation: 0, typdefault: NULL::TEXT"},
     {"pg_settings", Basis::Settings, "name, setting"},
     {"pg_attrdef", Basis::None, "oid,adrelid,adnum,adbin TEXT"},
     {"pg_collation", Basis::None, "oid,collname TEXT,collnamespace"},
     {"pg_constraint", Basis::None,
      "oid,conname TEXT,connamespace,contype TEXT,condeferrable BOOL,condeferred BOOL,conrelid,contypid,conindid,"
+     "connoinherit BOOL,conislocal BOOL,coninhcount,convalidated BOOL,"
      "conparentid,confrelid,confupdtype TEXT,confdeltype TEXT,conkey INT2[],confkey INT2[]"},
     {"pg_description", Basis::None, "objoid,classoid,objsubid,description TEXT"},
     {"pg_enum", Basis::None, "oid,enumtypid,enumsortorder,enumlabel TEXT"},
@@ -75,8 +80,6 @@ constexpr auto kRelations = std::to_array<Relation>({
     {"pg_matviews", Basis::None, "schemaname TEXT,matviewname TEXT,matviewowner TEXT,definition TEXT"},
     {"pg_policy", Basis::None,
      "oid,polname TEXT,polrelid,polcmd TEXT,polpermissive BOOL,polroles INT4[],polqual TEXT,polwithcheck TEXT"},
-    {"pg_proc", Basis::None,
-     "oid,proname TEXT,pronamespace,proowner,prokind TEXT,prorettype,proretset BOOL,proargtypes INT4[]"},
     {"pg_publication", Basis::None, "oid,pubname TEXT,puballtables BOOL"},
     {"pg_publication_rel", Basis::None, "oid,prpubid,prrelid"},
     {"pg_range", Basis::None, "rngtypid,rngsubtype,rngmultitypid"},

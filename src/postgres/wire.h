@@ -71,7 +71,7 @@ class Reader {
   template <std::integral Number>
   Number number() {
     Number value = 0;
-    std::memcpy(&value, bytes(sizeof value).data(), sizeof value);
+    bytes(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return std::byteswap(value);
   }
   std::string text() {
