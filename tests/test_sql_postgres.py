@@ -292,7 +292,9 @@ def test_a_time_zone_is_the_connections_own(shop, client):
 
 def test_psql(shop):
     query = "SELECT service, count(*) AS n FROM http GROUP BY 1 ORDER BY 1 LIMIT 1"
-    done = shop.server.psql(f"SET precis.mode = strict; {query}", r"\dt", r"\dn", r"\d http", r"\d+ http", r"\dt+", r"\l")
+    done = shop.server.psql(
+        f"SET precis.mode = strict; {query}", r"\dt", r"\dn", r"\d http", r"\d+ http", r"\dt+", r"\l"
+    )
     assert done.stderr == ""
     lines = done.stdout.splitlines()
     assert lines[:3] == ["SET", "service|n", "s0|1667"]
