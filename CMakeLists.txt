@@ -66,6 +66,10 @@ precis_folder(promql precis_planner absl::time re2::re2)
 set_source_files_properties(src/promql/number_format.cpp src/metrics/reply.cpp PROPERTIES COMPILE_OPTIONS -Wno-array-bounds)
 precis_folder(metrics precis_promql precis_http Boost::json Crc32c::crc32c Snappy::snappy)
 precis_folder(tables precis_summary duckdb Boost::json re2::re2 spdlog::spdlog ${XXHASH_LIBRARY})
+if(NOT PRECIS_SANITIZE)
+  target_compile_definitions(precis_tables PRIVATE PRECIS_MIMALLOC)
+  target_link_libraries(precis_tables PRIVATE mimalloc)
+endif()
 precis_folder(sql precis_tables precis_planner)
 # Each compiles as two units, one with DuckDB's headers and one without, which halves the time of a cold build and lint.
 foreach(folder tables sql)
@@ -74,9 +78,10 @@ foreach(folder tables sql)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP plain)
 endforeach()
 set_source_files_properties(src/tables/aggregates.cpp src/tables/engine.cpp src/tables/scans.cpp src/sql/analysis.cpp
-                            src/sql/bound_plan.cpp src/sql/executor.cpp src/sql/pipeline.cpp
+                            src/sql/bound_plan.cpp src/sql/classify.cpp src/sql/executor.cpp src/sql/pipeline.cpp
                             PROPERTIES UNITY_GROUP duckdb)
-precis_folder(server precis_metrics precis_sql)
+precis_folder(postgres precis_sql precis_http absl::time)
+precis_folder(server precis_metrics precis_postgres)
 
 file(GLOB commands CONFIGURE_DEPENDS src/cli/*_command.cpp)
 add_executable(precis src/cli/main.cpp src/cli/terminal.cpp ${commands})

@@ -65,7 +65,7 @@ format: $(ENV)
 	.env/bin/ruff format
 
 peers:
-	scripts/peers.sh prometheus-2.53 prometheus-3 victoria-metrics
+	scripts/peers.sh prometheus-2.53 prometheus-3 victoria-metrics postgresql.jar
 
 clean:
 	rm -rf build

@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
 # Unpacks Debian's builds of Prometheus and VictoriaMetrics into .tools/peers, leaving the system's apt untouched.
-# Usage: peers.sh NAME...   where NAME is prometheus-2.53, prometheus-3 or victoria-metrics.
+# Usage: peers.sh NAME...   where NAME is prometheus-2.53, prometheus-3, victoria-metrics or postgresql.jar.
 # A peer that cannot be had is reported and left out; the tests that need it then skip.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 declare -A packages=([prometheus-2.53]=prometheus/trixie [prometheus-3]=prometheus/sid [victoria-metrics]=victoria-metrics/sid)
+packages[postgresql.jar]=libpostgresql-jdbc-java/trixie
 peers=$PWD/.tools/peers
 wanted=()
-for name in "$@"; do [[ -x $peers/$name ]] || wanted+=("$name"); done
+for name in "$@"; do [[ -e $peers/$name ]] || wanted+=("$name"); done
 ((${#wanted[@]})) || exit 0
 
 give_up() {
@@ -32,9 +33,11 @@ apt=(apt-get -qq -o "Dir::Etc::sourcelist=$work/sources.list" -o "Dir::Etc::sour
 for name in "${wanted[@]}"; do
   package=${packages[$name]}
   program=$work/$name/usr/bin/${package%/*}
+  [[ $name != *.jar ]] || program=$work/$name/usr/share/java/$name
   mkdir "$work/$name"
-  if (cd "$work/$name" && "${apt[@]}" download "$package" && dpkg -x ./*.deb . && "$program" --version >/dev/null 2>&1); then
-    mv "$program" "$peers/$name"
+  if (cd "$work/$name" && "${apt[@]}" download "$package" && dpkg -x ./*.deb . &&
+    { [[ $name == *.jar ]] || "$program" --version >/dev/null 2>&1; }); then
+    mv "$(realpath "$program")" "$peers/$name"
   else
     echo "Leaving out $name: Debian's $package does not install or run here" >&2
   fi

@@ -37,6 +37,12 @@ void add_serve_flags(CLI::App& serve, ServeOptions& options) {
       ->type_name("FILE");
   add_duration(serve, "--sql-timeout", options.sql_timeout, "How long a request's SQL queries may take")
       ->default_str("2m");
+  serve.add_option("--pg-listen", options.pg_listen, "Where to accept psql and other Postgres clients")
+      ->type_name("HOST:PORT")
+      ->needs("--data-dir");
+  serve.add_flag("--manual-compaction", options.manual_compaction, "Join small segments only on COMPACT");
+  serve.add_option("--tls-cert-file", options.tls_cert_file);
+  serve.add_option("--tls-key-file", options.tls_key_file);
 }
 
 const Command kServe("serve", "Answer PromQL in front of Prometheus, and SQL over tables",

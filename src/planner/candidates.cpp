@@ -125,7 +125,8 @@ class Generator {
   std::string_view why_not(Materialization when, const Query& query) const {
     if (query.pin.materialization.value_or(when) != when) return "the workload pins another materialization";
     if (when != Materialization::Ingestion && !deployment_.raw_data_retained) return kNoRawData;
-    if (query.pin.materialization) return "";
+    if (query.is_sql && when == Materialization::Kept) return "a view is built as its rows arrive";
+    if (query.pin.materialization || (query.is_sql && query.pin.any())) return "";
     if (when == Materialization::Kept && !deployment_.query_time_results_retained) {
       return "query_time_results_retained is false";
     }

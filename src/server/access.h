@@ -15,6 +15,7 @@ class Access {
 
   // An error says what makes the client look remote, or like a web page.
   Result<void> check(const http::Request& request) const;
+  std::string token() const { return token_; }
 
  private:
   std::string token_;

@@ -18,6 +18,9 @@ struct ServeOptions {
   std::string data_folder;
   std::string token_file;
   std::optional<Millis> sql_timeout;
+  std::string pg_listen;
+  bool manual_compaction = false;
+  std::string tls_cert_file, tls_key_file;
 };
 
 // Serves until SIGINT or SIGTERM, and then finishes the requests in flight. An invalid argument is a wrong flag.

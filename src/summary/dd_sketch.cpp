@@ -201,6 +201,7 @@ Result<DDSketch> DDSketch::decode(std::string_view encoded) {
       const std::uint64_t size = decoder.number();
       decoder.require(side->first < buckets && size <= std::min(kBucketLimit, buckets - side->first),
                       "a bucket is out of range");
+      if (size > 0) side->cover(side->first, side->first + size - 1);
       for (std::uint64_t place = 0; place < size; ++place) side->add(side->first + place, counted());
     }
     decoder.require(sketch.count_ == 0 ? sketch.few_.size() <= kFew : sketch.few_.empty() && sketch.count_ > kFew,

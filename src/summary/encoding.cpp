@@ -25,10 +25,11 @@ Encoder::Encoder(SketchFamily family, Shape shape) {
 
 std::string Encoder::finish() { return std::move(out_.append_range(checksum_of(out_))); }
 
-Decoder::Decoder(SketchFamily family, std::string_view encoded) : family_(family) {
+Decoder::Decoder(SketchFamily family, std::string_view encoded, Check check) : family_(family) {
   require(encoded.size() > sizeof(Checksum), "it is too short");
   rest_ = encoded.substr(0, encoded.size() - sizeof(Checksum));
-  require(std::ranges::equal(checksum_of(rest_), encoded.substr(rest_.size())), "it fails its checksum");
+  require(check == Check::FormOnly || std::ranges::equal(checksum_of(rest_), encoded.substr(rest_.size())),
+          "it fails its checksum");
   if (const std::uint64_t version = number(); version != kVersion) {
     fail(ErrorCode::Unsupported, fmt::format("a {} is encoded in version {}, and this precis reads version {}",
                                              name_of(family), version, kVersion));

@@ -34,17 +34,25 @@ class Encoder {
 // Each call fails on what no Encoder could have written.
 class Decoder {
  public:
-  Decoder(SketchFamily family, std::string_view encoded);
+  // The checksum takes longer than a merge, so it may be skipped for bytes that another one has vouched for.
+  enum class Check : std::uint8_t { Checksum, FormOnly };
+  Decoder(SketchFamily family, std::string_view encoded, Check check = Check::Checksum);
 
   Shape shape() const { return shape_; }
   std::uint64_t number() { return take_varint(rest_); }
   template <class Item>
-  std::vector<Item> array() {
+  std::string_view array_bytes() {
     const std::uint64_t size = number();
     require(size <= rest_.size() / sizeof(Item), "an array runs past the end");
-    std::vector<Item> items(size);
-    rest_.copy(reinterpret_cast<char*>(items.data()), size * sizeof(Item));
-    rest_.remove_prefix(size * sizeof(Item));
+    const std::string_view bytes = rest_.substr(0, size * sizeof(Item));
+    rest_.remove_prefix(bytes.size());
+    return bytes;
+  }
+  template <class Item>
+  std::vector<Item> array() {
+    const std::string_view bytes = array_bytes<Item>();
+    std::vector<Item> items(bytes.size() / sizeof(Item));
+    bytes.copy(reinterpret_cast<char*>(items.data()), bytes.size());
     return items;
   }
 

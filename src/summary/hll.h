@@ -18,9 +18,13 @@ class Hll {
 
   void add(std::span<const Hash> batch);
   void merge(const Hll& other);
+  // With no copy of the other, and no look at its checksum. Until there are registers, its hashes go to `deferred`, for
+  // the caller to `add` all at once.
+  void merge_encoded(std::string_view encoded, std::vector<Hash>& deferred);
 
   double distinct() const;
 
+  bool has_registers() const { return !registers_.empty(); }
   Shape shape() const { return shape_; }
   std::size_t count() const { return count_; }
   std::size_t bytes() const { return sizeof *this + few_.heap_bytes() + registers_.capacity(); }

@@ -48,4 +48,16 @@ PRECIS_WIDEST void keep_greater(std::span<std::uint8_t> totals, std::span<const 
   for (std::size_t index = 0; index < others.size(); ++index) totals[index] = std::max(totals[index], others[index]);
 }
 
+PRECIS_WIDEST std::size_t count_empty(std::span<const std::uint8_t> registers) {
+  std::uint32_t count = 0;
+  for (const std::uint8_t held : registers) count += held == 0 ? 1 : 0;
+  return count;
+}
+
+PRECIS_WIDEST double sum_of_halvings(std::span<const std::uint8_t> registers) {
+  std::uint64_t sum = 0;
+  for (const std::uint8_t held : registers) sum += std::uint64_t{1} << 40 >> (held & 63);
+  return static_cast<double>(sum) * 0x1p-40;
+}
+
 }  // namespace precis::summary
