@@ -6,10 +6,11 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 declare -A packages=([prometheus-2.53]=prometheus/trixie [prometheus-3]=prometheus/sid [victoria-metrics]=victoria-metrics/sid
-  [alertmanager]=prometheus-alertmanager/sid [node-exporter]=prometheus-node-exporter/sid)
+  [alertmanager]=prometheus-alertmanager/sid [node-exporter]=prometheus-node-exporter/sid
+  [postgresql.jar]=libpostgresql-jdbc-java/trixie)
 peers=$PWD/.tools/peers
 wanted=()
-for name in "$@"; do [[ -x $peers/$name ]] || wanted+=("$name"); done
+for name in "$@"; do [[ -e $peers/$name ]] || wanted+=("$name"); done
 ((${#wanted[@]})) || exit 0
 
 give_up() {
@@ -39,10 +40,12 @@ relocate_templates() {
 for name in "${wanted[@]}"; do
   package=${packages[$name]}
   program=$work/$name/usr/bin/${package%/*}
+  [[ $name != *.jar ]] || program=$work/$name/usr/share/java/$name
   mkdir "$work/$name"
-  if (cd "$work/$name" && "${apt[@]}" download "$package" && dpkg -x ./*.deb . && "$program" --version >/dev/null 2>&1); then
+  if (cd "$work/$name" && "${apt[@]}" download "$package" && dpkg -x ./*.deb . &&
+    { [[ $name == *.jar ]] || "$program" --version >/dev/null 2>&1; }); then
     [[ $name != alertmanager ]] || relocate_templates "$work/$name" "$program"
-    mv "$program" "$peers/$name"
+    mv "$(realpath "$program")" "$peers/$name"
   else
     echo "Leaving out $name: Debian's $package does not install or run here" >&2
   fi

@@ -8,7 +8,12 @@
 #include <duckdb/main/database.hpp>
 #include <duckdb/main/extension/extension_loader.hpp>
 
+#ifdef PRECIS_MIMALLOC
+#include <mimalloc.h>
+#endif
+
 #include <atomic>
+#include <cstdlib>
 
 #include "tables/functions.h"
 #include "tables/sql_text.h"
@@ -24,6 +29,16 @@ using duckdb::idx_t;
 
 constexpr const char* kOwnerKey = "precis_connection";
 constexpr std::uint64_t kMemorySlack = 256 << 20;
+
+// DuckDB's allocator gives large blocks straight back to the system, and then takes a page fault for every 4 KiB of the
+// next query's buffers. A sanitizer must see each block.
+#ifdef PRECIS_MIMALLOC
+constexpr auto kReallocate = mi_realloc;
+constexpr auto kFree = mi_free;
+#else
+constexpr auto kReallocate = ::realloc;
+constexpr auto kFree = ::free;
+#endif
 
 // DuckDB's own limit leaves out strings, lists and results, so that one repeat('x', 4000000000) would pass it.
 class CappedAllocator {
@@ -41,17 +56,16 @@ class CappedAllocator {
     held -= growth;
     throw duckdb::OutOfMemoryException("the statement needs more memory than --memory-limit allows");
   }
-  static data_ptr_t allocate(duckdb::PrivateAllocatorData* data, idx_t size) {
-    charge(0, size);
-    return Allocator::DefaultAllocate(data, size);
-  }
-  static void release(duckdb::PrivateAllocatorData* data, data_ptr_t pointer, idx_t size) {
+  static data_ptr_t allocate(duckdb::PrivateAllocatorData* data, idx_t size) { return resize(data, nullptr, 0, size); }
+  static void release(duckdb::PrivateAllocatorData*, data_ptr_t pointer, idx_t size) {
     charge(size, 0);
-    Allocator::DefaultFree(data, pointer, size);
+    kFree(pointer);
   }
-  static data_ptr_t resize(duckdb::PrivateAllocatorData* data, data_ptr_t pointer, idx_t before, idx_t after) {
+  static data_ptr_t resize(duckdb::PrivateAllocatorData*, data_ptr_t pointer, idx_t before, idx_t after) {
     charge(before, after);
-    return Allocator::DefaultReallocate(data, pointer, before, after);
+    if (void* const block = kReallocate(pointer, after)) return static_cast<data_ptr_t>(block);
+    charge(after, before);
+    throw duckdb::OutOfMemoryException("the system has no more memory");
   }
 
   static inline std::atomic<std::int64_t> held = 0;
@@ -74,13 +88,6 @@ ErrorCode code_of(duckdb::ExceptionType type) {
     case duckdb::ExceptionType::OUT_OF_MEMORY: return ErrorCode::TooLarge;
     default: return ErrorCode::InvalidArgument;
   }
-}
-
-std::vector<Column> columns_of(const duckdb::vector<std::string>& names,
-                               const duckdb::vector<duckdb::LogicalType>& types) {
-  std::vector<Column> columns;
-  for (std::size_t index = 0; index < types.size(); ++index) columns.push_back({names[index], types[index].ToString()});
-  return columns;
 }
 
 // Of a flat vector of dates or timestamps.
@@ -133,6 +140,12 @@ duckdb::unique_ptr<DataChunk> next_chunk(duckdb::QueryResult& result) {
 }
 
 }  // namespace
+
+std::vector<Column> columns_of(const std::vector<std::string>& names, const std::vector<duckdb::LogicalType>& types) {
+  std::vector<Column> columns;
+  for (std::size_t index = 0; index < types.size(); ++index) columns.push_back({names[index], types[index].ToString()});
+  return columns;
+}
 
 Engine::Engine(const EngineOptions& options) {
   static std::once_flag replaced;
