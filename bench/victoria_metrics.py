@@ -15,7 +15,9 @@ SIZES = (1_000, 20_000)
 # Seconds between refreshes, and how many there are. precis learns the period from the first few, which are not timed.
 EVERY, REFRESHES, WARM_UPS = 5, 16, 4
 PERIODIC, UNPREDICTABLE, DIRECT = "Periodic", "Unpredictable", "VictoriaMetrics"
-SLOTS = {PERIODIC: 1.0, DIRECT: 1.6, UNPREDICTABLE: 3.2}
+SLOTS = {PERIODIC: 1.0, DIRECT: 1.6, UNPREDICTABLE: 2.5}
+# In turn, added to the unpredictable viewer's slot. No gap is near the one before it.
+DELAYS = (0, 1.6, 0.8, 1.2, 0.1, 1.5, 0.3, 0.9)
 
 
 @contextmanager
@@ -35,7 +37,8 @@ def play(viewers: dict[str, Client]) -> dict[str, float]:
     start = time.time()
     for cycle in range(REFRESHES):
         for kind, slot in SLOTS.items():
-            time.sleep(max(0, start + cycle * EVERY + slot - time.time()))
+            delay = DELAYS[cycle % len(DELAYS)] if kind == UNPREDICTABLE else 0
+            time.sleep(max(0, start + cycle * EVERY + slot + delay - time.time()))
             replies = ask_all(viewers[kind], dashboard(time.time(), DAY, 60))
             if kind != DIRECT and any(reply.execution != "summary" for reply in replies):
                 raise SystemExit("a refresh was not answered from stored state")
@@ -44,14 +47,15 @@ def play(viewers: dict[str, Client]) -> dict[str, float]:
 
 
 def measure(series: int, fleet: Fleet, victoria: VictoriaMetrics) -> None:
-    # With no staleness nothing is read ahead, as for a viewer who shows no period.
-    with Precis(victoria.url) as periodic, Precis(victoria.url, "--max-staleness", "0s") as unpredictable:
+    with Precis(victoria.url) as periodic, Precis(victoria.url) as unpredictable:
         viewers: dict[str, Client] = {DIRECT: victoria, PERIODIC: periodic, UNPREDICTABLE: unpredictable}
         with fleet.live([victoria.port]):
             time.sleep(7)  # Catching up may reset its cache once more.
             for viewer in viewers.values():
                 ask_all(viewer, dashboard(time.time(), DAY, 60))
             means = play(viewers)
+        if unpredictable.metric("precis_background_runs_total"):
+            raise SystemExit("precis found a period in the unpredictable refreshes")
         victoria.get("/internal/force_flush")
         time.sleep(1.5)
         panels = dashboard(time.time(), DAY, 60)

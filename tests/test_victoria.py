@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 import subprocess
 import time
 
@@ -35,6 +36,7 @@ STITCHED = [
     '{__name__=~"temperature|odd"} offset -5m',
     "max_over_time(sum(rate(requests_total[2m]))[20m:1m])",
     "sum(temperature) / scalar(count(temperature))",
+    'WITH (f(m) = sum(irate(m offset 5m)) by (job)) 9 * f(requests_total{instance=~".*-2"}) / f(requests_total)',
 ]
 NEVER_STITCHED = [
     "running_sum(temperature)",
@@ -45,6 +47,8 @@ NEVER_STITCHED = [
     "WITH (f(x) = range_avg(x)) temperature - f(temperature)",
     "temperature @ end()",
     "sum(temperature) by (instance) limit 200",
+    "histogram_share(1, temperature)",
+    "histogram_quantile(0.5, temperature) > 1",
 ]
 EXPORTED = [
     *(
@@ -123,12 +127,86 @@ def test_metricsql_ranges(victoria, precis_for, now):
 
 
 @needs_victoria
+def test_a_histogram_is_kept_only_while_its_buckets_stay(start, precis_for, now):
+    victoria = start(VictoriaMetrics("-search.disableCache"))
+    first, change = now - 5 * HOUR, now - 2 * HOUR
+    chance = random.Random(1)
+
+    def histogram(name, *spans, **labels):
+        """Each bucket counts at random, so that some fall below the one before."""
+        return [
+            series(name, counter(chance, range(*span, 15), 1), le=bound, **labels)
+            for bound, span in zip(("0.1", "0.5", "1", "+Inf"), spans, strict=False)
+        ]
+
+    always, early, late = (first, now), (first, change), (change, now)
+    victoria.write(
+        *histogram("steady", *[always] * 4, job="a"),
+        *histogram("steady", *[early] * 4, job="b"),
+        *histogram("steady", *[late] * 3, job="c"),
+        *histogram("goes", always, early, always, always),
+        *histogram("comes", late, always, always, always),
+        # Its buckets change during a gap, so that every step has all of them or none.
+        *histogram("replaced", *[(first, change - HOUR)] * 2),
+        *(series("replaced", counter(chance, range(*late, 15), 1), le=bound) for bound in ("0.3", "0.7")),
+        series("ranges", every(15, first, now), vmrange="1...2"),
+    )
+    victoria.settle()
+    precis = precis_for(victoria, *NO_STALENESS)
+    ends = range(now - 3 * HOUR - 10 * MINUTE, now - 10 * MINUTE, 6 * MINUTE)
+
+    def slide(promql):
+        """The first letter of each execution."""
+        letters = ""
+        for query in (Query(promql, end, HOUR, 60) for end in ends):
+            assert_same(reply := precis.ask(query), victoria.ask(query), query)
+            letters += reply.execution[0]
+        return letters
+
+    for promql in (
+        "histogram_quantile(0.9, sum by (job, le) (rate(steady[5m])))",
+        "1000 * histogram_quantile(0, rate(steady[5m]))",
+        'WITH (q(x) = histogram_quantile(x, sum(increase(steady{job!="c"}[10m])) by (le))) q(1) / q(0.3)',
+    ):
+        assert slide(promql) == "d" + "s" * (len(ends) - 1)
+    for name in ("goes", "comes"):
+        promql = f"histogram_quantile(0.5, sum by (le) (rate({name}[5m])))"
+        assert re.fullmatch("ds{9,}f{9,}[dsf]*", slide(promql))
+        forwarded(precis, victoria, Query(promql, ends[-1], 4 * HOUR, 60), "comes or goes")
+        delegated(precis, victoria, Query(promql, ends[-1] - 5 * MINUTE, 30 * MINUTE, 60))
+        reused(precis, victoria, Query(promql, ends[-1], 30 * MINUTE, 60), AUTO)
+    replaced = "histogram_quantile(0.5, rate(replaced[5m]))"
+    delegated(precis, victoria, Query(replaced, change - 30 * MINUTE, 2 * HOUR, 60))
+    forwarded(precis, victoria, Query(replaced, change + 30 * MINUTE, 2 * HOUR, 60), "comes or goes")
+    forwarded(precis, victoria, Query("histogram_quantile(0.5, rate(ranges[5m]))", change, HOUR, 60), "vmrange")
+
+
+@needs_victoria
+def test_panels_share_one_read_of_their_newest_steps(victoria, shim_for, precis_for, now):
+    shim = shim_for(victoria)
+    precis = precis_for(shim, "--max-staleness", "1h")
+    total = "sum by (job) (rate(requests_total[5m]))"
+    panels = [
+        total,
+        "sum by (instance) (rate(requests_total[5m])) * 60",
+        f'sum by (job) (rate(requests_total{{instance=~"d.-[02]"}}[5m])) / {total}',
+        'sum(rate(requests_total{job="none"}[5m]))',
+    ]
+    for promql in panels:
+        delegated(precis, victoria, Query(promql, now - 50 * MINUTE, 3 * HOUR, 60))
+    for end in (now - 40 * MINUTE, now - 20 * MINUTE):  # The first shows precis which labels are wanted.
+        shim.calls.clear()
+        for promql in panels:
+            reused(precis, victoria, Query(promql, end, 3 * HOUR, 60), AUTO)
+    assert sum(b"default" in call.body for call in shim.calls) == 1
+    assert precis.metric("precis_delegated_queries_total") <= len(panels) + 3
+
+
+@needs_victoria
 def test_what_depends_on_which_series_there_are(start, precis_for, now):
     victoria = start(VictoriaMetrics("-search.disableCache"))
     first = now - 5 * HOUR
-    buckets = [("0.1", 1, now), ("0.5", 5, now - 2 * HOUR), ("1", 10, now), ("+Inf", 10, now)]
     victoria.write(
-        *(series("h", every(15, first, last, lambda at, by=by: (at - first) * by), le=le) for le, by, last in buckets),
         series("lone", every(15, first, now)),
         series("up", every(15, first, now), job="a", instance="z"),
         series("up", every(15, first, now), job="b", instance="c"),
@@ -136,9 +214,6 @@ def test_what_depends_on_which_series_there_are(start, precis_for, now):
     victoria.settle()
     precis = precis_for(victoria, *NO_STALENESS)
     end = now - 10 * MINUTE
-    for span in (4 * HOUR, HOUR):
-        delegated(precis, victoria, Query("histogram_quantile(0.5, sum by (le) (rate(h[5m])))", end, span, 60))
-
     by_scalar = Query("sum by (job) (sum_over_time(lone[4h])) / sum by (job) (sum_over_time(up[4h]))", end)
     assert "no labels" in precis.ask(by_scalar, STRICT).reason
 

@@ -2,20 +2,29 @@
 
 #include <mutex>
 
+#include "metrics/delegated_reads.h"
 #include "metrics/delegated_steps.h"
 #include "metrics/derived.h"
 #include "metrics/rhythm.h"
 #include "metrics/watch.h"
+#include "promql/claim.h"
 
 namespace precis::metrics {
 
 // One identity's range query on one grid, whose missing steps the upstream computes.
 class DelegatedQuery final : public Derived {
  public:
-  // `lead` is how far past its time a step may read. The request's times give the grid.
-  DelegatedQuery(QueryRequest request, Millis lead, const Profile& profile, std::size_t bytes_limit, Meters& meters);
+  // For a query that precis finishes itself, from a read that it may share.
+  struct Sharing {
+    promql::metricsql::Recipe recipe;
+    std::shared_ptr<DelegatedReads> reads;
+  };
 
-  // Every call below but `audit` needs this lock. Whoever holds it asks the upstream for all who wait.
+  // `lead` is how far past its time a step may read. The request's times give the grid.
+  DelegatedQuery(QueryRequest request, Millis lead, std::optional<Sharing> sharing, const Profile& profile,
+                 const Settings& settings, Meters& meters);
+
+  // Every call below but `audit` and `invalidate` needs this lock. Whoever holds it asks the upstream for all who wait.
   std::timed_mutex mutex;
 
   // Makes the steps true of the upstream at `not_before` or later.
@@ -27,8 +36,8 @@ class DelegatedQuery final : public Derived {
   // Asks again for the next part of the sealed steps, and drops them all if it has changed.
   void audit(const Upstream& upstream, const Cancellation& cancellation);
 
-  // It follows no feed.
-  void invalidate(const Change& /*change*/) override {}
+  // It follows no feed, so only a user's word comes this way.
+  void invalidate(const Change& change) override;
 
   Rhythm rhythm;
   Clock::duration run_time{};  // Of the last refresh that asked for a part.
@@ -47,23 +56,51 @@ class DelegatedQuery final : public Derived {
 
   enum class Extent : std::uint8_t { WholeRange, Part };
 
-  http::Response ask(const Upstream& upstream, Interval steps, Extent extent, const Cancellation& cancellation) const;
-  bool fetch(const Upstream& upstream, Interval steps, Interval wanted, const Sighting& sighting,
-             const Cancellation& cancellation);
+  // What one refresh is given.
+  struct Errand {
+    const Upstream& upstream;
+    Interval wanted;
+    const Sighting& sighting;
+    Instant not_before;
+    const Cancellation& cancellation;
+
+    Extent extent_of(Interval steps) const { return steps == wanted ? Extent::WholeRange : Extent::Part; }
+  };
+  struct Piece {
+    Moment moment;
+    QueryReply reply{};
+    http::Headers cors_headers{};
+    promql::metricsql::Layouts layouts{};
+    std::optional<promql::Claim> parsed{};
+  };
+  struct Layout {
+    std::vector<double> bounds;
+    Interval seen;
+  };
+
+  http::Response ask(const Upstream& upstream, const std::string& query, Interval steps, Extent extent,
+                     const Cancellation& cancellation) const;
+  void read(const Errand& errand, const std::string& query, Interval asked, Piece& piece) const;
+  void compose(const Errand& errand, Interval asked, Piece& piece) const;
+  Piece compute(const Errand& errand, Interval asked) const;
+  bool fetch(const Errand& errand, Interval steps);
+  bool joins(const Piece& piece, Interval asked, Interval steps) const;
   void acknowledge(const Sighting& sighting);
   void drop_unreached(Interval wanted);
   void drop(Interval steps);
   std::int64_t last_step_before(Time time) const { return grid_.numbers_within({0, time - lead_ - 1}).to; }
-  void measure() { memory.set(sizeof *this + (2 * request_.query.size()) + steps_.bytes()); }
+  void measure();
 
   const QueryRequest request_;
   const promql::Grid grid_;
   const Millis lead_;
   const std::optional<VictoriaFlags> victoria_;
-  const std::size_t bytes_limit_;
+  const std::optional<Sharing> sharing_;
+  const Settings& settings_;
   Meters& meters_;
 
   DelegatedSteps steps_;
+  std::map<promql::metricsql::Layouts::key_type, Layout> layouts_;  // Of the histograms behind those steps.
   IntervalSet sealed_;
   Open open_;
   http::Headers cors_headers_;

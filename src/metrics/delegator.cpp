@@ -1,6 +1,5 @@
 #include "metrics/delegator.h"
 
-#include <absl/strings/match.h>
 #include <fmt/format.h>
 
 #include "metrics/backoff.h"
@@ -36,6 +35,19 @@ Times expected_times(Times last, Millis advance, Millis until_due) {
   return {last.start, std::max(last.end, last.end < ahead ? std::min(end, ahead) : end), last.step};
 }
 
+// Fails for a histogram's quantile that precis cannot finish itself.
+std::optional<promql::metricsql::Recipe> recipe_of(const QueryRequest& request, const Profile& profile) {
+  using promql::metricsql::Recipe;
+  if (!profile.victoria) return std::nullopt;
+  const promql::metricsql::Node query = value_or_fail(promql::metricsql::parse(request.query));
+  const bool is_rounded = std::ranges::contains(request.passed, "round_digits", &http::Form::value_type::first);
+  const auto dots = profile.victoria->exports_what_it_queries ? Recipe::Dots::MatchAnything : Recipe::Dots::Unknown;
+  std::optional<Recipe> recipe = is_rounded ? std::nullopt : Recipe::of(query, request.times.step, dots);
+  if (!recipe && calls_histogram_quantile(query))
+    fail(ErrorCode::Unsupported, "the steps of this histogram_quantile() may depend on the whole range");
+  return recipe;
+}
+
 }  // namespace
 
 Answer Delegator::answer(const std::shared_ptr<Tenant>& tenant, QueryRequest request, Instant not_before,
@@ -46,15 +58,21 @@ Answer Delegator::answer(const std::shared_ptr<Tenant>& tenant, QueryRequest req
   const Millis lead = value_or_fail(promql::stitchable_lead(request.query, request.times.step, profile.evaluator));
   request.times = steps_of(request, profile);
 
-  // VictoriaMetrics counts a bucket at every step once it is anywhere in the range, so a zoom gets steps of its own.
-  const bool sees_range = profile.victoria && absl::StrContainsIgnoreCase(request.query, "histogram_");
-  const std::string key =
-      fmt::format("delegated {} {} {} {} {} {} {}", sighting->profile_epoch, request.times.step,
-                  request.times.grid().phase(), sees_range ? (request.times.grid().count + 4) / 8 : 0, request.lookback,
-                  http::encode_form(request.passed), request.query);
-  const auto query =
-      std::static_pointer_cast<DelegatedQuery>(tenant->derived(key, {}, [&]() -> std::shared_ptr<Derived> {
-        return std::make_shared<DelegatedQuery>(request, lead, profile, settings_.memory_limit / 4, meters_);
+  const promql::Grid grid = request.times.grid();
+  const std::string setting = fmt::format("{} {} {} {} {}", sighting->profile_epoch, grid.step, grid.phase(),
+                                          request.lookback, http::encode_form(request.passed));
+  std::optional<DelegatedQuery::Sharing> sharing;
+  if (auto recipe = recipe_of(request, profile)) {
+    const auto reads =
+        tenant->derived(fmt::format("reads {} {}", setting, recipe->read().family()), {},
+                        [&]() -> std::shared_ptr<Derived> { return std::make_shared<DelegatedReads>(grid, meters_); });
+    sharing.emplace(*std::move(recipe), std::static_pointer_cast<DelegatedReads>(reads));
+  }
+  // A change of buckets may lie in one length of range and not in another, so a zoom gets steps of its own.
+  const std::size_t zoom = sharing && sharing->recipe.has_histograms() ? (grid.count + 4) / 8 : 0;
+  const auto query = std::static_pointer_cast<DelegatedQuery>(tenant->derived(
+      fmt::format("delegated {} {} {}", setting, zoom, request.query), {}, [&]() -> std::shared_ptr<Derived> {
+        return std::make_shared<DelegatedQuery>(request, lead, std::move(sharing), profile, settings_, meters_);
       }));
   const auto lock = cancellation.lock(query->mutex);
   if (arrived < query->paused_until) throw Failure(query->failure);

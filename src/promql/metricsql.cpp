@@ -286,7 +286,12 @@ class Parser {
   }
 
   Node with_arguments(Node node) {
-    list([&] { node = above(std::move(node), expression()); });
+    list([&] {
+      const std::size_t first = peek().position;
+      Node argument = expression();
+      if (scope_ == nullptr) argument.spelling = query_.substr(first, tokens_[next_ - 1].end - first);
+      node = above(std::move(node), std::move(argument));
+    });
     return node;
   }
 

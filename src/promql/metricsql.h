@@ -42,6 +42,7 @@ struct Node {
   bool keeps_names = false;
   bool has_limit = false;
 
+  std::string_view spelling{};  // Of an argument outside any template: its part of the query's text.
   std::size_t height = 0;
   std::size_t weight = 1;  // Roughly its size, in nodes.
 };

@@ -40,16 +40,18 @@ constexpr std::pair<Traits, std::string_view> kFunctions[]{
     {{Role::Aggregate, Sees::WholeRange},
      "any bottomk bottomk_avg bottomk_last bottomk_max bottomk_median bottomk_min histogram limit_ratio limitk "
      "outliers_iqr outliers_mad outliersk topk topk_avg topk_last topk_max topk_median topk_min"},
+    // For histogram_quantile that is so only while the buckets stay the same, which a Recipe checks.
     {{Role::Transform, Sees::OneStep},
      "abs absent acos acosh alias asin asinh atan atanh ceil clamp clamp_max clamp_min cos cosh day_of_month "
-     "day_of_week day_of_year days_in_month deg exp floor histogram_quantile histogram_quantiles histogram_share hour "
+     "day_of_week day_of_year days_in_month deg exp floor histogram_quantile hour "
      "label_copy label_del label_graphite_group label_join label_keep label_lowercase label_map label_match "
      "label_mismatch label_move label_replace label_set label_transform label_uppercase label_value labels_equal ln "
      "log10 log2 minute month pi rad round ru sin sinh sqrt step tan tanh time timezone_offset vector year"},
     // Some only seem local: sgn makes 0 of a gap in a series, and scalar counts the series of the whole range.
     {{Role::Transform, Sees::WholeRange},
      "bitmap_and bitmap_or bitmap_xor buckets_limit drop_common_labels drop_empty_series end histogram_avg "
-     "histogram_fraction histogram_stddev histogram_stdvar interpolate keep_last_value keep_next_value limit_offset "
+     "histogram_fraction histogram_quantiles histogram_share histogram_stddev histogram_stdvar interpolate "
+     "keep_last_value keep_next_value limit_offset "
      "now prometheus_buckets rand rand_exponential rand_normal range_avg range_first range_last "
      "range_linear_regression range_mad range_max range_median range_min range_normalize range_quantile range_stddev "
      "range_stdvar range_sum range_trim_outliers range_trim_spikes range_trim_zscore range_zscore remove_resets "

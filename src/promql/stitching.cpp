@@ -2,6 +2,7 @@
 
 #include "promql/metricsql.h"
 #include "promql/metricsql_functions.h"
+#include "promql/metricsql_recipe.h"
 
 namespace precis::promql {
 namespace {
@@ -75,7 +76,14 @@ Millis lead_of(const Node& node, Millis step, Evaluator evaluator) {
 }  // namespace
 
 Result<Millis> stitchable_lead(std::string_view query, Millis step, Evaluator evaluator) {
-  return attempt([&] { return lead_of(value_or_fail(metricsql::parse(query)), step, evaluator); });
+  return attempt([&] {
+    const Node root = value_or_fail(metricsql::parse(query));
+    if (evaluator == Evaluator::VictoriaMetrics && calls_histogram_quantile(root) &&
+        !metricsql::Recipe::of(root, step, metricsql::Recipe::Dots::MatchAnything)) {
+      unstitchable("this use of histogram_quantile()");
+    }
+    return lead_of(root, step, evaluator);
+  });
 }
 
 }  // namespace precis::promql
