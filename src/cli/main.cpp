@@ -4,6 +4,7 @@
 #include <map>
 
 #include "cli/command.h"
+#include "server/log.h"
 
 // The bodies of CLI11's functions, which every other file only declares.
 #include <CLI/impl/App_inl.hpp>
@@ -39,6 +40,9 @@ int main(int argc, char** argv) try {
   CLI::App app("precis makes repeated queries cheap.", "precis");
   app.set_version_flag("--version", "precis " PRECIS_VERSION);
   app.require_subcommand(1);
+  app.failure_message([](const CLI::App* failed, const CLI::Error& error) {
+    return precis::server::without_credentials(CLI::FailureMessage::simple(failed, error));
+  });
   std::map<const CLI::App*, precis::cli::Action> actions;
   for (const Command* command : Command::all()) {
     CLI::App* flags = app.add_subcommand(command->name, command->help);

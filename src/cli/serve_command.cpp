@@ -21,7 +21,8 @@ void add_serve_flags(CLI::App& serve, ServeOptions& options) {
   add_duration(
       serve, "--allowed-lateness", options.allowed_lateness,
       "Promise that no sample arrives further behind the newest one; by default, whatever the upstream accepts");
-  add_size(serve, "--memory-limit", options.memory_limit, "The most state to keep")->default_str("1GiB");
+  add_size(serve, "--memory-limit", options.memory_limit, "The most memory for state and for work in flight")
+      ->default_str("1GiB");
   serve
       .add_option("--upstream-concurrency", options.upstream.concurrency, "The most requests in flight to the upstream")
       ->type_name("N")
@@ -33,8 +34,29 @@ void add_serve_flags(CLI::App& serve, ServeOptions& options) {
       ->type_name("FILE");
   serve
       .add_option("--token-file", options.token_file,
-                  "Holds a bearer token, with which clients that are not local may run SQL and append rows")
+                  "Holds a bearer token, which every client that is not local must then show")
       ->type_name("FILE");
+  CLI::Option* certificate = serve
+                                 .add_option("--tls-cert-file", options.tls_cert_file,
+                                             "Listen with TLS, with this chain of certificates in PEM")
+                                 ->type_name("FILE");
+  certificate->needs(serve.add_option("--tls-key-file", options.tls_key_file, "The certificate's key, in PEM")
+                         ->type_name("FILE")
+                         ->needs(certificate));
+  for (const auto& [flag, target, help] :
+       {std::tuple("--max-concurrent-requests", &options.max_concurrent_requests, "Any more at once get a 503"),
+        std::tuple("--max-series", &options.max_series, "A query that reads or returns more is forwarded")}) {
+    serve.add_option(flag, *target, help)
+        ->type_name("N")
+        ->check(CLI::Range(1, 1'000'000'000).description(""))
+        ->capture_default_str();
+  }
+  serve.add_option("--log-format", options.log_format, "How log entries are written")
+      ->check(CLI::IsMember({"logfmt", "json"}))
+      ->capture_default_str();
+  serve.add_option("--log-level", options.log_level, "The least level to log; debug adds an entry for each request")
+      ->check(CLI::IsMember({"debug", "info", "warning", "error"}))
+      ->capture_default_str();
   add_duration(serve, "--sql-timeout", options.sql_timeout, "How long a request's SQL queries may take")
       ->default_str("2m");
 }

@@ -11,7 +11,7 @@
 #include <sstream>
 #include <thread>
 
-#include "http/socket.h"
+#include "http/server_stream.h"
 #include "http/wire.h"
 
 namespace precis::http {
@@ -27,6 +27,8 @@ constexpr auto kTransferPatience = std::chrono::seconds(60);
 constexpr auto kDrainTime = std::chrono::seconds(30);
 // A request up to this size is read whole, so that it can be inspected and sent again. A larger one streams.
 constexpr std::size_t kGatheredBodyBytes = 4 << 20;
+constexpr std::size_t kUnreservedBodyBytes = 64 << 10;
+constexpr auto kHandshakePatience = std::chrono::seconds(10);
 
 struct Shutdown {
   std::atomic<Instant> began = Instant::max();
@@ -42,7 +44,8 @@ Response refusal(unsigned status, const std::string& cause) {
 // One client's connection.
 class Session {
  public:
-  Session(Socket::Tcp tcp, const Shutdown& shutdown) : socket_(std::move(tcp)), shutdown_(shutdown) {
+  Session(Socket::Tcp tcp, const ServerOptions& options, const Shutdown& shutdown)
+      : socket_(std::move(tcp)), options_(options), shutdown_(shutdown) {
     buffer_.reserve(wire::kPieceBytes / 4);
     boost::system::error_code error;
     const asio::ip::address peer = socket_.lowest_layer().remote_endpoint(error).address();
@@ -51,16 +54,23 @@ class Session {
         mapped ? asio::ip::make_address_v4(asio::ip::v4_mapped, peer.to_v6()).is_loopback() : peer.is_loopback();
   }
 
+  bool start_tls(TlsContext& context) {
+    socket_.wait_under(Cancellation([this] { return shutdown_.requested(); }), kHandshakePatience);
+    return stream_.start_tls(context);
+  }
+
   void serve(const Handler& handler) {
     do {
       socket_.wait_under(Cancellation([this] { return shutdown_.requested(); }), kIdlePatience);
-      if (buffer_.size() == 0) socket_.wait_for(POLLIN);
+      if (buffer_.size() == 0) await_request();
       socket_.wait_under(Cancellation([this] { return shutdown_.overdue(); }), kTransferPatience);
     } while (serve_one(handler));
+    stream_.end_tls();
   }
 
   void refuse(const Response& response) {
     write(response, {.version = 11, .keep_alive = false, .header_only = false});
+    stream_.end_tls();
     // Closing with unread input would reset the connection before the client has seen the reply.
     boost::system::error_code error = socket_.lowest_layer().shutdown(Tcp::socket::shutdown_send, error);
     socket_.wait_under({}, {});
@@ -75,10 +85,19 @@ class Session {
     bool header_only;
   };
 
+  void await_request() {
+    // TLS may hold input that the socket no longer shows.
+    if (!stream_.is_tls()) socket_.wait_for(POLLIN);
+    boost::system::error_code error;
+    buffer_.commit(stream_.read_some(buffer_.prepare(piece_.size()), error));
+    wire::check(error);
+  }
+
   // Says whether the connection stays open.
   bool serve_one(const Handler& handler) {
     wire::Parser<true> parser;
-    Result<Request> request = attempt([&] { return read(parser); });
+    std::shared_ptr<void> reserved;
+    Result<Request> request = attempt([&] { return read(parser, reserved); });
     if (!request) {
       if (parser.got_some()) {
         refuse(refusal(request.error().code == ErrorCode::TooLarge ? 431 : 400, request.error().message));
@@ -91,19 +110,22 @@ class Session {
     return write(response, {parser.get().version(), keep_alive, request->method == "HEAD"});
   }
 
-  Request read(wire::Parser<true>& parser) {
+  Request read(wire::Parser<true>& parser, std::shared_ptr<void>& reserved) {
     Request request;
     request.from_loopback = from_loopback_;
-    request.headers = wire::read_header(socket_, buffer_, parser);
+    request.headers = wire::read_header(stream_, buffer_, parser);
     request.method = parser.get().method_string();
     request.target = parser.get().target();
     if (!request.target.starts_with('/')) fail(ErrorCode::InvalidArgument, "the request's target must be a path");
     if (absl::EqualsIgnoreCase(request.headers.get("Expect"), "100-continue")) {
       boost::system::error_code error;
-      asio::write(socket_, asio::buffer(std::string_view("HTTP/1.1 100 Continue\r\n\r\n")), error);
+      asio::write(stream_, asio::buffer(std::string_view("HTTP/1.1 100 Continue\r\n\r\n")), error);
     }
-    request.body.rest = [this, &parser] { return wire::read_piece(socket_, buffer_, parser, piece_); };
-    request.body.gather(kGatheredBodyBytes);
+    request.body.rest = [this, &parser] { return wire::read_piece(stream_, buffer_, parser, piece_); };
+    if (request.body.gather(kUnreservedBodyBytes)) return request;
+    const std::size_t most = std::min<std::uint64_t>(parser.content_length().value_or(kLatest), kGatheredBodyBytes);
+    if (options_.reserve) reserved = options_.reserve(most);
+    if (reserved || !options_.reserve) request.body.gather(kGatheredBodyBytes);
     return request;
   }
 
@@ -121,11 +143,13 @@ class Session {
     }
     message.keep_alive(framing.keep_alive);
     static const Body nothing;
-    wire::write(socket_, message, has_body ? response.body : nothing);
+    wire::write(stream_, message, has_body ? response.body : nothing);
     return framing.keep_alive;
   }
 
   Socket socket_;
+  ServerStream stream_{socket_};
+  const ServerOptions& options_;
   const Shutdown& shutdown_;
   bool from_loopback_ = false;
   boost::beast::flat_buffer buffer_;
@@ -147,7 +171,10 @@ Tcp::endpoint resolve(asio::io_context& context, const std::string& address) {
 
 class Server::Listener {
  public:
-  Listener(const std::string& address, Handler handler) : handler_(std::move(handler)), acceptor_(context_) {
+  Listener(ServerOptions options, Handler handler)
+      : options_(std::move(options)), handler_(std::move(handler)), acceptor_(context_) {
+    const std::string& address = options_.address;
+    load_certificate();
     try {
       acceptor_ = Tcp::acceptor(context_, resolve(context_, address));
     } catch (const boost::system::system_error& error) {
@@ -164,6 +191,10 @@ class Server::Listener {
   }
 
   std::string address() const { return (std::ostringstream() << acceptor_.local_endpoint()).str(); }
+
+  void load_certificate() {
+    if (!options_.certificate_file.empty()) tls_ = server_context(options_.certificate_file, options_.key_file);
+  }
 
  private:
   struct Worker {
@@ -194,8 +225,11 @@ class Server::Listener {
 
   void run(Socket::Tcp tcp, bool admitted) {
     try {
-      Session session(std::move(tcp), shutdown_);
-      if (admitted) {
+      const std::shared_ptr<TlsContext> tls = tls_;
+      Session session(std::move(tcp), options_, shutdown_);
+      if (tls && !session.start_tls(*tls)) {
+        session.refuse(refusal(400, "this port takes only https"));
+      } else if (admitted) {
         session.serve(handler_);
       } else {
         session.refuse(refusal(503, fmt::format("precis serves at most {} connections", kConnectionLimit)));
@@ -208,6 +242,8 @@ class Server::Listener {
     }
   }
 
+  const ServerOptions options_;
+  std::atomic<std::shared_ptr<TlsContext>> tls_;
   Handler handler_;
   Shutdown shutdown_;
   asio::io_context context_;
@@ -215,11 +251,13 @@ class Server::Listener {
   std::jthread accepting_;
 };
 
-Server::Server(const std::string& address, Handler handler)
-    : listener_(std::make_unique<Listener>(address, std::move(handler))) {}
+Server::Server(ServerOptions options, Handler handler)
+    : listener_(std::make_unique<Listener>(std::move(options), std::move(handler))) {}
 
 Server::~Server() = default;
 
 std::string Server::address() const { return listener_->address(); }
+
+void Server::reload_certificate() { listener_->load_certificate(); }
 
 }  // namespace precis::http

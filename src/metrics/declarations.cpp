@@ -88,4 +88,10 @@ const planner::WorkloadQuery* Declarations::find(const std::string& text, Millis
   return found;
 }
 
+void CurrentDeclarations::replace(std::unique_ptr<const Declarations> next) {
+  constexpr auto kLongestUse = std::chrono::hours(1);
+  while (by_start_.size() > 1 && Clock::now() > by_start_[1].first + kLongestUse) by_start_.pop_front();
+  current_ = by_start_.emplace_back(Clock::now(), std::move(next)).second.get();
+}
+
 }  // namespace precis::metrics

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <atomic>
+#include <deque>
 #include <map>
+#include <memory>
 #include <string>
 
 #include "metrics/compiled_query.h"
@@ -36,6 +39,24 @@ class Declarations {
   planner::Workload workload_;
   std::vector<std::pair<const planner::WorkloadQuery*, planner::Query>> queries_;
   std::multimap<std::string, std::size_t> by_expression_;
+};
+
+// Those in force, which a reload replaces. What they return stays valid for longer than any request or job may run.
+class CurrentDeclarations {
+ public:
+  explicit CurrentDeclarations(planner::Workload first) { replace(std::make_unique<Declarations>(std::move(first))); }
+
+  const Declarations& now() const { return *current_; }
+  const planner::Workload& workload() const { return now().workload(); }
+  const auto& queries() const { return now().queries(); }
+  const planner::WorkloadQuery* find(const std::string& text, Millis step) const { return now().find(text, step); }
+
+  // From one thread at a time.
+  void replace(std::unique_ptr<const Declarations> next);
+
+ private:
+  std::deque<std::pair<Instant, std::unique_ptr<const Declarations>>> by_start_;
+  std::atomic<const Declarations*> current_;
 };
 
 }  // namespace precis::metrics

@@ -5,6 +5,7 @@
 #include "metrics/json_reply.h"
 #include "metrics/reply.h"
 #include "metrics/victoria.h"
+#include "promql/claim.h"
 #include "promql/printer.h"
 
 namespace precis::metrics {
@@ -42,7 +43,8 @@ ReadSeries series_of(std::size_t query, const boost::json::value& line) {
 }  // namespace
 
 std::vector<ReadSeries> read_export(const Upstream& upstream, std::span<const ReadQuery> queries,
-                                    std::size_t bytes_limit, Meters& meters, const Cancellation& cancellation) {
+                                    std::size_t bytes_limit, std::size_t series_limit, Meters& meters,
+                                    const Cancellation& cancellation) {
   // A sample takes at least this many times more room as text than it will in memory.
   constexpr std::size_t kTextGrowth = 2;
   std::vector<ReadSeries> found;
@@ -56,8 +58,10 @@ std::vector<ReadSeries> read_export(const Upstream& upstream, std::span<const Re
     http::Response response = upstream.send(form_request(std::string(kPath), form), cancellation);
     Upstream::require_success(response, kPath);
     std::string line;
+    std::vector<promql::Claim> claims;
     meters.read_bytes +=
         Upstream::read_samples(response, kTextGrowth * bytes_limit, cancellation, [&](std::string_view piece) {
+          claims.emplace_back(piece.size() / kTextGrowth, 1);
           for (std::size_t end = 0; (end = piece.find('\n')) != std::string_view::npos; piece.remove_prefix(end + 1)) {
             line += piece.substr(0, end);
             found.push_back(
@@ -65,6 +69,7 @@ std::vector<ReadSeries> read_export(const Upstream& upstream, std::span<const Re
             line.clear();
           }
           line += piece;
+          Settings::check_series(found.size(), series_limit);
         });
     if (!line.empty()) fail(ErrorCode::Corrupt, "an export ended inside a line");
   }

@@ -8,6 +8,8 @@
 
 #include <cstring>
 
+#include "promql/claim.h"
+
 namespace precis::metrics {
 namespace {
 
@@ -21,6 +23,8 @@ constexpr auto kDelay = std::chrono::seconds(1);
 constexpr auto kTimeLimit = std::chrono::minutes(2);
 constexpr auto kDistrust = std::chrono::hours(24);
 constexpr std::size_t kLargestBody = 16 << 20;
+// Up to four answers are held parsed.
+constexpr std::size_t kWorkingBytesOfAByte = 16;
 
 // A query less its strings, numbers and durations, which are what a dashboard's variables change.
 std::string shape_of(std::string query) {
@@ -91,7 +95,9 @@ void SpotCheck::consider(const http::Headers& identity, const QueryRequest& requ
 // A failure on either side proves nothing, and ends the job.
 void SpotCheck::compare(const http::Headers& identity, QueryRequest request, const std::string& body,
                         const Cancellation& cancellation) {
-  const QueryReply ours = parse_query_reply(request.encoding == http::Encoding::Gzip ? gunzip(body) : body);
+  const std::string text = request.encoding == http::Encoding::Gzip ? gunzip(body) : body;
+  const promql::Claim parsed(text.size(), kWorkingBytesOfAByte);
+  const QueryReply ours = parse_query_reply(text);
   request.is_check = true;
   request.encoding = http::Encoding::Identity;
   request.accuracy = summary::AccuracyTarget::exact();

@@ -1,22 +1,16 @@
 #include "promql/claim.h"
 
-#include <algorithm>
+#include <limits>
 #include <utility>
 
-#include "base/error.h"
+#include "promql/memory_budget.h"
 
 namespace precis::promql {
-namespace {
 
-std::atomic<std::size_t> limit = std::size_t{1} << 30;
-
-}  // namespace
-
-Claim::Claim(std::size_t count, std::size_t bytes_each) : bytes_(count * bytes_each) {
+Claim::Claim(std::size_t count, std::size_t bytes_each) {
+  if (__builtin_mul_overflow(count, bytes_each, &bytes_)) bytes_ = std::numeric_limits<std::size_t>::max();
   thread_local const auto claimed = std::make_shared<std::atomic<std::size_t>>(0);
-  if (count > limit / std::max<std::size_t>(bytes_each, 1) || *claimed + bytes_ > limit) {
-    fail(ErrorCode::TooLarge, "the query's intermediate results do not fit in the memory limit");
-  }
+  MemoryBudget::take(bytes_, *claimed);
   claimed_ = claimed;
   *claimed_ += bytes_;
 }
@@ -28,9 +22,9 @@ Claim& Claim::operator=(Claim other) noexcept {
 }
 
 Claim::~Claim() {
-  if (claimed_) *claimed_ -= bytes_;
+  if (!claimed_) return;
+  *claimed_ -= bytes_;
+  MemoryBudget::give_back(bytes_);
 }
-
-void Claim::set_limit(std::size_t bytes) { limit = bytes; }
 
 }  // namespace precis::promql

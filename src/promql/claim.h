@@ -6,8 +6,8 @@
 
 namespace precis::promql {
 
-// A claim on the memory that one evaluation may use at once. An evaluation has a thread to itself, and so claims count
-// by the thread that makes them. Making one fails if it does not fit.
+// A claim on the MemoryBudget. A request has a thread to itself, so the claims of one thread are those of one request.
+// Making one fails if it does not fit.
 class Claim {
  public:
   Claim(std::size_t count, std::size_t bytes_each);
@@ -16,8 +16,6 @@ class Claim {
   Claim& operator=(Claim other) noexcept;
   ~Claim();
 
-  // For the whole process.
-  static void set_limit(std::size_t bytes);
   // Fails unless such a claim could be made.
   static void check(std::size_t count, std::size_t bytes_each) { const Claim trial(count, bytes_each); }
 

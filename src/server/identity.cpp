@@ -14,6 +14,8 @@ bool is_harmless(std::string_view name) {
     // How the message is written, and by which program.
     "accept", "accept-encoding", "accept-language", "cache-control", "content-length", "content-type", "date", "dnt",
     "idempotency-key",  "pragma", "priority", "referer", "user-agent", "x-precis-mode",
+    // precis's own, which the upstream never sees.
+    "x-precis-token",
     // Tracing.
     "b3", "baggage", "traceparent", "tracestate", "uber-trace-id", "x-amzn-trace-id", "x-cloud-trace-context",
     "x-correlation-id", "x-request-id",

@@ -10,23 +10,43 @@ std::string heading(std::string_view name, std::string_view help) {
                      name.ends_with("_total") ? "counter" : "gauge");
 }
 
-std::string single(std::string_view name, std::string_view help, std::uint64_t value) {
-  return heading(name, help) + fmt::format("precis_{} {}\n", name, value);
-}
-
 template <class Names, class Values>
 std::string by_label(std::string_view name, std::string_view help, std::string_view label, const Names& names,
                      const Values& values) {
-  std::string text = heading(name, help);
-  for (std::size_t index = 0; index < names.size(); ++index) {
-    text += fmt::format("precis_{}{{{}=\"{}\"}} {}\n", name, label, names[index], values[index].load());
-  }
-  return text;
+  LabelledValues labelled;
+  for (std::size_t index = 0; index < names.size(); ++index) labelled.emplace_back(names[index], values[index]);
+  return metric_by_label(name, help, label, labelled);
 }
 
 }  // namespace
 
+std::string single_metric(std::string_view name, std::string_view help, std::uint64_t value) {
+  return heading(name, help) + fmt::format("precis_{} {}\n", name, value);
+}
+
+std::string metric_by_label(std::string_view name, std::string_view help, std::string_view label,
+                            const LabelledValues& values) {
+  std::string text = heading(name, help);
+  for (const auto& [key, value] : values) text += fmt::format("precis_{}{{{}=\"{}\"}} {}\n", name, label, key, value);
+  return text;
+}
+
+void TableCounts::note(const http::Request& request, const http::Response& response) {
+  const bool succeeded = response.status == 200;
+  if (request.path().starts_with("/precis/tables/")) ++(succeeded ? batches_ : refused_batches_);
+  if (request.path() != "/precis/sql") return;
+  ++(!succeeded ? errors_ : (response.headers.get("X-Precis-Execution") == "summary" ? summary_ : raw_));
+}
+
+std::string TableCounts::own_page() const {
+  return metric_by_label("sql_requests_total", "Requests to /precis/sql, by how their last statement was answered.",
+                         "execution", {{"summary", summary_}, {"raw", raw_}, {"error", errors_}}) +
+         metric_by_label("table_batches_total", "Batches of rows sent to /precis/tables.", "outcome",
+                         {{"appended", batches_}, {"refused", refused_batches_}});
+}
+
 std::string own_metrics(const QueryCounts& queries, const metrics::Meters& meters) {
+  constexpr auto single = single_metric;
   return by_label("queries_total", "Queries, by how they were answered.", "execution", kExecutionNames, queries) +
          by_label("state_bytes", "Memory that counts toward --memory-limit.", "kind", metrics::kHoldingNames,
                   meters.bytes) +

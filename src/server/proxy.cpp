@@ -3,14 +3,14 @@
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
-#include <boost/json/serialize.hpp>
-#include <boost/json/value.hpp>
 
 #include <algorithm>
 
 #include "promql/accuracy.h"
+#include "promql/memory_budget.h"
 #include "server/identity.h"
 #include "server/query_request.h"
+#include "server/responses.h"
 
 namespace precis::server {
 namespace {
@@ -21,22 +21,21 @@ constexpr std::string_view kReasonHeader = "X-Precis-Forward-Reason";
 // As long as Prometheus allows a query.
 constexpr Millis kDefaultTimeout = 2 * kMinute;
 
-http::Response with_body(std::string_view content_type, std::string body, unsigned status = 200) {
-  return {status, {{"Content-Type", std::string(content_type)}}, {std::move(body)}};
-}
-
-// In Prometheus's shape, which Grafana shows.
-http::Response error_response(unsigned status, std::string_view type, std::string_view cause) {
-  const boost::json::object error{
-      {"status", "error"}, {"errorType", type}, {"error", "precis: " + http::printable(cause)}};
-  return with_body("application/json", boost::json::serialize(error), status);
-}
-
 http::Response refusal(const Error& error) {
   if (error.code == ErrorCode::InvalidArgument) return error_response(400, "bad_data", error.message);
   const bool upstream_failed = error.code == ErrorCode::Unavailable || error.code == ErrorCode::Corrupt;
   return upstream_failed ? error_response(503, "unavailable", error.message)
                          : error_response(422, "execution", error.message);
+}
+
+// A client may be slow to take a large reply, which counts as work in flight until it has.
+void hold_until_sent(http::Response& response) {
+  constexpr std::size_t kSocketTakes = 64 << 10;
+  if (response.body.start.size() <= kSocketTakes) return;
+  std::shared_ptr<void> held = promql::MemoryBudget::hold(response.body.start.size());
+  if (!held) fail(ErrorCode::Unavailable, "the reply does not fit in what is free of the memory limit");
+  response.headers.add("Content-Length", std::to_string(response.body.start.size()));
+  response.body.rest = [held = std::move(held)] { return std::string_view(); };
 }
 
 }  // namespace
@@ -83,8 +82,9 @@ Result<http::Response> Proxy::answer(const http::Request& request, bool strict, 
   return service_.answer(identity_of(request.headers), parsed->request, limited)
       .transform([&](metrics::Answer&& answer) {
         const auto execution = std::to_underlying(answer.execution());
-        ++queries_.at(execution);
         http::Response response = with_body("application/json", std::move(answer.body));
+        hold_until_sent(response);
+        ++queries_.at(execution);
         if (parsed->request.encoding == http::Encoding::Gzip) response.headers.add("Content-Encoding", "gzip");
         for (const auto& [name, value] : answer.headers) response.headers.add(name, value);
         response.headers.add("Vary", "Accept-Encoding, Origin");
@@ -94,6 +94,8 @@ Result<http::Response> Proxy::answer(const http::Request& request, bool strict, 
         response.headers.add("X-Precis-Accuracy", answer.guarantee ? describe(*answer.guarantee) : "exact");
         return response;
       });
+} catch (const Failure& failure) {
+  return std::unexpected(failure.error);
 } catch (const std::exception& error) {
   spdlog::error("forwarding after an internal error: {}", error.what());
   return std::unexpected(Error{ErrorCode::Unavailable, std::string("internal error: ") + error.what()});
@@ -102,6 +104,7 @@ Result<http::Response> Proxy::answer(const http::Request& request, bool strict, 
 http::Response Proxy::relay(http::Request& request, std::string_view reason, const Cancellation& cancellation) const {
   request.headers = request.headers.end_to_end();
   request.headers.remove(kModeHeader);
+  request.headers.remove(kTokenHeader);
   Result<http::Response> relayed = attempt([&] { return upstream_.send(request, cancellation); });
   http::Response response =
       relayed ? *std::move(relayed)
@@ -114,11 +117,21 @@ http::Response Proxy::relay(http::Request& request, std::string_view reason, con
 
 http::Response Proxy::own_endpoint(const http::Request& request) {
   const std::string_view path = request.path();
-  if (path == "/precis/ready") return with_body("text/plain", "ready\n");
-  if (path == "/precis/metrics")
-    return with_body("text/plain; version=0.0.4", own_metrics(queries_, service_.meters()));
+  if (path == "/precis/forget") return forget(request);
   if (path == "/precis/plan") return with_body("application/json", service_.plan_json(identity_of(request.headers)));
   return error_response(404, "not_found", fmt::format("there is no {}", path));
+}
+
+http::Response Proxy::forget(const http::Request& request) {
+  if (const Result<void> allowed = access_.check(request); !allowed)
+    return error_response(403, "forbidden", allowed.error().message);
+  if (request.method != "POST") {
+    http::Response refused = error_response(405, "bad_data", "this takes a POST");
+    refused.headers.add("Allow", "POST");
+    return refused;
+  }
+  service_.forget(identity_of(request.headers), span_to_forget(request));
+  return {.status = 204};
 }
 
 }  // namespace precis::server

@@ -39,7 +39,8 @@ std::optional<double> parse_seconds(std::string_view text) {
 
 // Those of the body, and then those of the URL. Of a name's values the first counts.
 http::Form parameters_of(const http::Request& request) {
-  if (request.body.rest) fail(ErrorCode::TooLarge, "the request's body is larger than 4 MiB");
+  if (request.body.rest)
+    fail(ErrorCode::TooLarge, "the request's body is larger than 4 MiB, or than what is free of the memory limit");
   http::Form parameters;
   if (!request.body.start.empty()) {
     const std::string type = absl::AsciiStrToLower(request.headers.get("Content-Type"));
@@ -145,6 +146,17 @@ ParsedQuery read(const http::Request& request) {
 
 Result<ParsedQuery> parse_query_request(const http::Request& request) {
   return attempt([&] { return read(request); });
+}
+
+Interval span_to_forget(const http::Request& request) {
+  const http::Form parameters = parameters_of(request);
+  for (const auto& [name, value] : parameters) {
+    if (name != "start" && name != "end") fail(ErrorCode::InvalidArgument, "there is no parameter '" + name + "'");
+  }
+  const Interval span{time_parameter(parameters, "start").value_or(kEarliest),
+                      time_parameter(parameters, "end").value_or(kLatest)};
+  if (span.empty()) fail(ErrorCode::InvalidArgument, "the end is before the start");
+  return span;
 }
 
 }  // namespace precis::server

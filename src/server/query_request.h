@@ -17,4 +17,7 @@ struct ParsedQuery {
 // it, or if anything in it could change the answer in a way that precis does not follow.
 Result<ParsedQuery> parse_query_request(const http::Request& request);
 
+// From the optional `start` and `end` of /precis/forget. Fails on any other parameter.
+Interval span_to_forget(const http::Request& request);
+
 }  // namespace precis::server

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "http/client.h"
+#include "metrics/settings.h"
 
 namespace precis::server {
 
@@ -18,9 +19,15 @@ struct ServeOptions {
   std::string data_folder;
   std::string token_file;
   std::optional<Millis> sql_timeout;
+  std::string tls_cert_file, tls_key_file;
+  std::size_t max_concurrent_requests = 1024;
+  std::size_t max_series = metrics::Settings().max_series;
+  std::string log_format = "logfmt";
+  std::string log_level = "info";
 };
 
-// Serves until SIGINT or SIGTERM, and then finishes the requests in flight. An invalid argument is a wrong flag.
+// Serves until SIGINT or SIGTERM, and then finishes the requests in flight. SIGHUP reloads its files.
+// An invalid argument is a wrong flag.
 Result<void> serve(const ServeOptions& options);
 
 }  // namespace precis::server

@@ -1,0 +1,20 @@
+#include "server/responses.h"
+
+#include <fmt/format.h>
+
+#include "metrics/reply.h"
+
+namespace precis::server {
+
+http::Response with_body(std::string_view content_type, std::string body, unsigned status) {
+  return {status, {{"Content-Type", std::string(content_type)}}, {std::move(body)}};
+}
+
+http::Response error_response(unsigned status, std::string_view type, std::string_view cause) {
+  return with_body("application/json",
+                   fmt::format(R"({{"status":"error","errorType":"{}","error":{}}})", type,
+                               metrics::json_string("precis: " + http::printable(cause))),
+                   status);
+}
+
+}  // namespace precis::server
