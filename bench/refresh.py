@@ -1,10 +1,12 @@
 """Refreshes in real time under live writes, and what they cost in the upstream's CPU and in memory."""
 
 import contextlib
+import os
 import random
 import statistics
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from bench import report
 from bench.stage import DAY_DASHBOARD, QUERY_SETS, QuerySet, Stage, ask_all
@@ -25,6 +27,7 @@ class Viewer:
     kind: str
     server: Server
     idle_bytes: int
+    idle_code_bytes: int = 0
     seconds: list[float] = field(default_factory=list)
     upstream_cpu: list[float] = field(default_factory=list)
 
@@ -87,15 +90,21 @@ def check_answers(stage: Stage, viewers: list[Viewer]) -> dict[QuerySet, float]:
     return cpu
 
 
+def code_bytes(server: Server) -> int:
+    """The resident pages that files back."""
+    return int(Path(f"/proc/{server.process.pid}/statm").read_text().split()[2]) * os.sysconf("SC_PAGE_SIZE")
+
+
 def report_memory(stage: Stage, viewer: Viewer) -> None:
     kept = sum(viewer.server.metric(f'precis_state_bytes{{kind="{kind}"}}') for kind in ("samples", "panes", "steps"))
     beyond = (viewer.server.resident_bytes() - viewer.idle_bytes - kept) / stage.series / 1000
+    code = (code_bytes(viewer.server) - viewer.idle_code_bytes) / stage.series / 1000
     held = f"{kept / stage.series / 1000:.1f} kB kept"
     report.row(
         f"Memory for each series, {viewer.queries.name}",
         stage.series,
         held,
-        "",
+        f"{code:.1f} kB of it is code",
         f"+{beyond:.1f} kB",
         "+2 kB",
         beyond < 2,
@@ -109,7 +118,7 @@ def run(stage: Stage) -> None:
             viewers.append(Viewer(queries, VICTORIA, stage.victoria, 0))
             for kind, flags in ((PERIODIC, []), (UNPREDICTABLE, []), (STALE, ["--max-staleness", "30s"])):
                 precis = servers.enter_context(stage.precis(*flags))
-                viewers.append(Viewer(queries, kind, precis, precis.resident_bytes()))
+                viewers.append(Viewer(queries, kind, precis, precis.resident_bytes(), code_bytes(precis)))
         play(stage, viewers)
 
         by_case = {(viewer.queries, viewer.kind): viewer for viewer in viewers}

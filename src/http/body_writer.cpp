@@ -6,6 +6,7 @@
 #include <isa-l/crc.h>
 #include <isa-l/igzip_lib.h>
 
+#include <algorithm>
 #include <memory>
 #include <stdexcept>
 #include <vector>
@@ -46,13 +47,16 @@ Encoding accepted_encoding(const Headers& request_headers) {
 }
 
 std::string deflate_alone(std::string_view text) {
-  thread_local const auto stream = std::make_unique<isal_zstream>();
-  thread_local std::vector<std::uint8_t> workspace(ISAL_DEF_LVL1_DEFAULT);
+  // Not kept for each thread, since there is one for each connection.
+  const auto stream = std::make_unique_for_overwrite<isal_zstream>();
+  const std::size_t workspace_bytes =
+      std::min<std::size_t>(ISAL_DEF_LVL1_MIN + (4 * text.size()), ISAL_DEF_LVL1_DEFAULT);
+  const auto workspace = std::make_unique_for_overwrite<std::uint8_t[]>(workspace_bytes);
   std::string deflated(text.size() + (text.size() / 64) + 64, '\0');
   isal_deflate_stateless_init(stream.get());
   stream->level = 1;
-  stream->level_buf = workspace.data();
-  stream->level_buf_size = static_cast<std::uint32_t>(workspace.size());
+  stream->level_buf = workspace.get();
+  stream->level_buf_size = static_cast<std::uint32_t>(workspace_bytes);
   stream->flush = FULL_FLUSH;
   stream->next_in = reinterpret_cast<std::uint8_t*>(const_cast<char*>(text.data()));
   stream->avail_in = static_cast<std::uint32_t>(text.size());

@@ -17,13 +17,14 @@ namespace {
 
 namespace asio = boost::asio;
 using TlsSocket = asio::ssl::stream<Socket>;
+using Piece = std::array<char, wire::kPieceBytes>;
 
 constexpr auto kConnectPatience = std::chrono::seconds(5);
 // Above the two minutes that Prometheus allows a query.
 constexpr auto kReplyPatience = std::chrono::minutes(10);
 
 struct Connection {
-  explicit Connection(Socket plain) : stream(std::move(plain)) { buffer.reserve(wire::kPieceBytes); }
+  explicit Connection(Socket plain) : stream(std::move(plain)) {}
 
   Socket& socket() {
     auto* tls = std::get_if<TlsSocket>(&stream);
@@ -32,7 +33,6 @@ struct Connection {
 
   std::variant<Socket, TlsSocket> stream;
   boost::beast::flat_buffer buffer;
-  std::vector<char> piece = std::vector<char>(wire::kPieceBytes);
 };
 
 asio::ssl::context verifying_context(const std::string& ca_file) {
@@ -65,7 +65,9 @@ class Client::Pool {
       fail(ErrorCode::InvalidArgument, "the URL must not hold credentials: each client's own are passed on");
     }
     if (!url || (!secure && url->scheme_id() != boost::urls::scheme::http) || url->host().empty() || url->has_query()) {
-      fail(ErrorCode::InvalidArgument, "'" + options.url + "' is not a URL like http://localhost:9090");
+      const bool may_hold_credentials = options.url.find_first_of("@?#") != std::string::npos;
+      fail(ErrorCode::InvalidArgument, (may_hold_credentials ? "the address" : "'" + options.url + "'") +
+                                           " is not a URL like http://localhost:9090");
     }
     host_ = url->host_address();
     port_ = url->has_port() ? url->port() : (secure ? "443" : "80");
@@ -88,6 +90,7 @@ class Client::Pool {
 
   void give_back(std::unique_ptr<Connection> connection) {
     connection->socket().wait_under({}, {});
+    connection->buffer.shrink_to_fit();
     const std::scoped_lock lock(mutex_);
     idle_.push_back(std::move(connection));
   }
@@ -175,9 +178,9 @@ class Client::Exchange {
 
   std::string_view next_piece() {
     if (!connection_) return {};
-    const std::string_view piece = std::visit(
-        [&](auto& stream) { return wire::read_piece(stream, connection_->buffer, *parser_, connection_->piece); },
-        connection_->stream);
+    const std::string_view piece =
+        std::visit([&](auto& stream) { return wire::read_piece(stream, connection_->buffer, *parser_, *piece_); },
+                   connection_->stream);
     if (piece.empty()) {
       if (parser_->keep_alive() && connection_->buffer.size() == 0) pool_->give_back(std::move(connection_));
       connection_ = nullptr;
@@ -210,6 +213,7 @@ class Client::Exchange {
 
     connection_->socket().wait_under(cancellation, kReplyPatience);
     connection_->socket().batch_reads(false);
+    connection_->buffer.reserve(wire::kPieceBytes);
     parser_.emplace();
     return std::visit(
         [&](auto& stream) {
@@ -230,6 +234,7 @@ class Client::Exchange {
   bool holds_slot_ = true;
   std::unique_ptr<Connection> connection_;
   std::optional<wire::Parser<false>> parser_;
+  std::unique_ptr<Piece> piece_ = std::make_unique_for_overwrite<Piece>();
 };
 
 Client::Client(const ClientOptions& options) : pool_(std::make_shared<Pool>(options)) {}
