@@ -305,13 +305,14 @@ def test_work_in_flight_counts_across_requests(newest_loaded, precis_for):
     served(precis, newest_loaded, large)
 
 
-def test_state_is_evicted_to_make_room_for_work(newest_loaded, precis_for):
-    precis = precis_for(newest_loaded, "--memory-limit", "8MiB")
-    for number in range(1000):
-        precis.ask(Query(f"temperature + {number}", END, 5 * HOUR, 60), STRICT)
-        if precis.metric("precis_state_bytes") > 7_000_000:
-            break
-    before = precis.metric("precis_evictions_total")
-    served(precis, newest_loaded, Query("count_over_time(vector(time())[1d:1s])", END))
+def test_state_is_evicted_to_make_room_for_work(newest, precis_for):
+    newest.write(*(series("m", every(15, END - 3 * HOUR, END), n=str(number)) for number in range(300)))
+    query = Query("sum(m)", END, 3 * HOUR, 60)
+    # Its samples fit in this, and so do its intermediate results, but not both.
+    assert precis_for(newest, "--memory-limit", "900KiB").ask(query).execution in ("forwarded", "delegated")
+
+    precis = precis_for(newest, "--memory-limit", "4MiB")
+    for number in range(8):
+        served(precis, newest, query, {"Cookie": str(number)})
     assert precis.metric("precis_memory_shortages_total") > 0
-    assert precis.metric("precis_evictions_total") > before
+    assert precis.metric("precis_state_bytes") < 4 << 20

@@ -1,5 +1,5 @@
-// Puts mimalloc behind new and delete for small blocks, where it is fastest. It keeps a page of each size for each
-// thread, which for larger sizes comes to megabytes that are mostly free, so those are left to malloc.
+// Puts mimalloc behind new and delete for small blocks, where it is fastest, and for huge ones, which it gives back
+// whole. For the sizes between, its page of each size for each thread comes to megabytes that are mostly free.
 #include <malloc.h>
 #include <mimalloc.h>
 
@@ -12,7 +12,9 @@
 #include "base/size.h"
 
 void* operator new(std::size_t bytes) {
-  void* block = bytes <= precis::kLargestSmallBlock ? mi_malloc_small(bytes) : std::malloc(bytes);
+  constexpr std::size_t kLargestInSharedPage = 512 << 10;
+  const bool is_between = bytes > precis::kLargestSmallBlock && bytes <= kLargestInSharedPage;
+  void* block = is_between ? std::malloc(bytes) : mi_malloc(bytes);
   if (block == nullptr) throw std::bad_alloc();
   return block;
 }

@@ -14,6 +14,7 @@ using promql::metricsql::Read;
 using promql::metricsql::Table;
 
 constexpr std::size_t kMostSlots = 64;
+constexpr std::size_t kMostSharedLabels = 16;
 // Past this, the larger reply costs more than a second read.
 constexpr std::size_t kMostSharedSeries = 1000;
 constexpr std::size_t kBytesOfANode = 128;
@@ -60,6 +61,7 @@ std::shared_ptr<const DelegatedReads::Made> DelegatedReads::get(const Wish& wish
       read.labels.merge(read.labels_for(slot->read));
   }
   lock.unlock();
+  if (read.labels.size() > kMostSharedLabels) read.labels = wish.read.labels;
   auto [reply, cors_headers] = ask(fmt::format("({}) default {}", read.text(), kGapMark));
   const auto made = std::make_shared<const Made>(std::move(read), wish.steps, wish.moment,
                                                  table_of(reply, grid_.numbered(wish.steps)), std::move(cors_headers));
@@ -78,7 +80,9 @@ std::shared_ptr<DelegatedReads::Slot> DelegatedReads::note(const Read& read) {
       std::ranges::find_if(slots_, [&](const auto& slot) { return slot->read.matchers == read.matchers; });
   if (known != slots_.end()) {
     slots_.splice(slots_.begin(), slots_, known);
-    slots_.front()->read.labels.insert_range(read.labels);
+    std::set<std::string>& labels = slots_.front()->read.labels;
+    if (labels.size() > kMostSharedLabels) labels.clear();
+    labels.insert_range(read.labels);
     return slots_.front();
   }
   if (slots_.size() == kMostSlots) slots_.pop_back();

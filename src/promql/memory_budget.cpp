@@ -19,6 +19,7 @@ std::atomic<std::size_t> working = 0;
 std::atomic<std::size_t> refusals = 0;
 std::atomic<std::size_t> need = 0;
 std::atomic<Instant> needed_at;
+thread_local int overdrafts = 0;
 
 std::size_t state_bytes() {
   std::size_t total = 0;
@@ -43,12 +44,15 @@ MemoryBudget::~MemoryBudget() {
   gauges = {};
 }
 
+MemoryBudget::Overdraft::Overdraft() { ++overdrafts; }
+MemoryBudget::Overdraft::~Overdraft() { --overdrafts; }
+
 void MemoryBudget::take(std::size_t bytes, std::size_t held) {
   if (bytes > limit || held + bytes > limit)
     fail(ErrorCode::TooLarge, "the query's samples and intermediate results do not fit in the memory limit");
   const std::size_t all = working += bytes;
   if (held + bytes <= kAlwaysAllowed) return;
-  if (state_bytes() + all <= limit) return;
+  if ((overdrafts > 0 ? 0 : state_bytes()) + all <= limit) return;
   working -= bytes;
   ++refusals;
   need = 2 * std::max(room_for_work(), all);

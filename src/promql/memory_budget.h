@@ -21,6 +21,16 @@ class MemoryBudget {
   MemoryBudget& operator=(const MemoryBudget&) = delete;
   ~MemoryBudget();
 
+  // While it lives, this thread's claims need only fit beside other work. For a request that cannot be forwarded,
+  // whose own samples an eviction might take.
+  class Overdraft {
+   public:
+    Overdraft();
+    Overdraft(const Overdraft&) = delete;
+    Overdraft& operator=(const Overdraft&) = delete;
+    ~Overdraft();
+  };
+
   // Fails unless a request that holds `held` may take `bytes` more.
   static void take(std::size_t bytes, std::size_t held);
   static void give_back(std::size_t bytes);
