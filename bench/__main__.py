@@ -7,7 +7,7 @@ from bench.stage import loaded_stage
 from harness.servers import PROMETHEUS, VICTORIA_METRICS
 
 # Each is a module with a `run`.
-STANDALONE = ["sketches", "dense-quantile", "planning", "plan-accuracy", "views", "victoria-metrics"]
+STANDALONE = ["sketches", "dense-quantile", "planning", "plan-accuracy", "views", "victoria-metrics", "clients"]
 ON_A_FLEET = {"refresh": refresh.run, "first-sight": first_sight.run, "forwarding": first_sight.run_forwarding}
 
 

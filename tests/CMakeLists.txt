@@ -9,8 +9,8 @@ target_link_libraries(promql-script PRIVATE precis_promql)
 
 # For `make fuzz`, which builds with Clang. They take only the sources that they reach, which keeps that build short.
 set(fuzzed base/time metrics/xor_chunk promql/arithmetic promql/functions promql/labels promql/lexer promql/matcher
-  promql/metricsql promql/metricsql_functions promql/metricsql_lexer promql/metricsql_subset promql/parser
-  promql/printer promql/stitching promql/type_check)
+  promql/metricsql promql/metricsql_functions promql/metricsql_lexer promql/metricsql_recipe promql/metricsql_subset
+  promql/parser promql/printer promql/stitching promql/type_check)
 list(TRANSFORM fuzzed REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.cpp")
 add_library(fuzzed STATIC EXCLUDE_FROM_ALL ${fuzzed})
 set_target_properties(fuzzed PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -8,8 +8,11 @@
 
 namespace precis {
 
-// What an allocation really takes: allocators round up to one of four sizes between each two powers of two.
+inline constexpr std::size_t kLargestSmallBlock = 256;
+
+// What an allocation really takes. A small one is rounded up to one of four sizes between each two powers of two.
 constexpr std::size_t allocated_bytes(std::size_t asked) {
+  if (asked > kLargestSmallBlock) return (asked + sizeof(std::size_t) + 15) / 16 * 16;
   const std::size_t unit = std::max<std::size_t>(std::bit_floor(asked) / 4, 16);
   return (asked + unit - 1) & ~(unit - 1);
 }

@@ -28,6 +28,9 @@ namespace {
 [[gnu::constructor]] void start_returning_memory() {
   constexpr long kPageKiB = 64;
   mi_option_set(mi_option_minimal_purge_size, kPageKiB);
+  // Each arena of malloc's keeps some free memory that no trim returns. It would make eight for each core.
+  const auto cores = static_cast<int>(std::thread::hardware_concurrency());
+  mallopt(M_ARENA_MAX, cores);  // NOLINT(concurrency-mt-unsafe): there is one thread yet.
   sigset_t all;
   sigset_t before;
   sigfillset(&all);

@@ -269,9 +269,9 @@ void Feed::release(Interval span) {
   measure();
 }
 
-void Feed::forget() {
+void Feed::forget(Interval span) {
   const std::scoped_lock lock(changing_, data_mutex_);
-  drop(kAllTime);
+  drop(span);
 }
 
 void Feed::drop(Interval span) {

@@ -62,8 +62,8 @@ class Feed {
   bool sweep();
   // Drops the sealed samples even if they are held.
   void release_history();
-  // For samples that turned out to be corrupt.
-  void forget();
+  // For samples that turned out to be corrupt, or that the user no longer trusts.
+  void forget(Interval span = kAllTime);
 
   bool holds_history() const;
 

@@ -185,10 +185,14 @@ class Planning::Round {
   std::vector<const planner::QueryPlan*> running_;
 };
 
-Planning::Planning(const Declarations& declarations, const Settings& settings)
+Planning::Planning(const CurrentDeclarations& declarations, const Settings& settings)
     : declarations_(declarations), deployment_(declarations.workload().deployment) {
   deployment_.max_staleness = settings.max_staleness;
   deployment_.memory_limit = static_cast<double>(settings.memory_limit);
+  redeclare(declarations.now(), [] {});
+}
+
+void Planning::redeclare(const Declarations& declarations, absl::FunctionRef<void()> install) {
   JointPlan joint{.facts = declarations.workload().facts};
   const auto queries = declarations.queries() | std::views::values | std::ranges::to<std::vector>();
   // Only a source whose size is declared may be read more widely than its queries ask.
@@ -198,6 +202,8 @@ Planning::Planning(const Declarations& declarations, const Settings& settings)
     joint.declared.emplace(declared, std::move(chosen));
   }
 
+  const std::scoped_lock turn(planning_);
+  install();
   declared_plan_ = std::make_shared<const JointPlan>(std::move(joint));
 }
 

@@ -13,7 +13,10 @@ namespace precis::metrics {
 // is planned alone at once, and joins the others in the background.
 class Planning {
  public:
-  Planning(const Declarations& declarations, const Settings& settings);
+  Planning(const CurrentDeclarations& declarations, const Settings& settings);
+
+  // Fails if there is no plan for them. Otherwise `install` puts them in force, between two rounds.
+  void redeclare(const Declarations& declarations, absl::FunctionRef<void()> install);
 
   const planner::Deployment& deployment() const { return deployment_; }
 
@@ -38,9 +41,9 @@ class Planning {
                                             const summary::AccuracyTarget& accuracy, const Planned* running);
   void ask_for_replan(Tenant& tenant);
 
-  const Declarations& declarations_;
+  const CurrentDeclarations& declarations_;
   planner::Deployment deployment_;
-  std::shared_ptr<const JointPlan> declared_plan_;
+  std::atomic<std::shared_ptr<const JointPlan>> declared_plan_;
 
   std::mutex planning_;  // One round at a time, since each may take much memory.
   std::mutex mutex_;

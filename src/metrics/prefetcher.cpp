@@ -35,9 +35,13 @@ Times expected_times(const State& state, Instant due) {
 
 Prefetcher::Prefetcher(Runner& runner)
     : runner_(runner), staleness_(clock_span(runner.settings.max_staleness)), scheduler_(kThreads) {
-  scheduler_.at(Clock::now(), [this](const Cancellation& cancellation) { start_declared(cancellation); });
+  start_pinned();
   sweep();
   replan();
+}
+
+void Prefetcher::start_pinned() {
+  scheduler_.at(Clock::now(), [this](const Cancellation& cancellation) { start_declared(cancellation); });
 }
 
 // State that a new plan still needs is found under the same keys. The rest is built now, before the next request.

@@ -12,6 +12,9 @@ class Prefetcher {
  public:
   explicit Prefetcher(Runner& runner);
 
+  // Begins to keep fresh the queries that the workload pins to ingestion.
+  void start_pinned();
+
   // The panels that followed this one last time are about to be asked too. Refreshes them side by side.
   void wake_companions(const std::shared_ptr<Tenant>& tenant, const std::shared_ptr<TrackedQuery>& query,
                        Instant not_before);

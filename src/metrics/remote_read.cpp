@@ -12,6 +12,8 @@
 
 #include "metrics/export_read.h"
 #include "metrics/protobuf.h"
+#include "metrics/settings.h"
+#include "promql/claim.h"
 
 namespace precis::metrics {
 namespace {
@@ -95,6 +97,8 @@ class FrameReader {
     }
     pending_.erase(0, pending_.size() - rest.size());
   }
+
+  std::size_t series() const { return series_.size(); }
 
   // A failure in mid-stream shows only as text after the last whole frame.
   std::vector<ReadSeries> finish() && {
@@ -190,8 +194,9 @@ std::vector<ReadSeries> RemoteReader::read(std::span<const ReadQuery> queries, c
   const Instant began = Clock::now();
   ++meters_.reads;
   exports_ = config.exports;
-  std::vector<ReadSeries> series = config.exports ? read_export(upstream_, queries, bytes_limit_, meters_, cancellation)
-                                                  : stream(queries, config, cancellation);
+  std::vector<ReadSeries> series =
+      config.exports ? read_export(upstream_, queries, bytes_limit_, series_limit_, meters_, cancellation)
+                     : stream(queries, config, cancellation);
   admitted_at_ = std::max(admitted_at_.load(), began);
   return series;
 }
@@ -208,8 +213,12 @@ std::vector<ReadSeries> RemoteReader::stream(std::span<const ReadQuery> queries,
     fail(ErrorCode::Unsupported, "the upstream does not stream its remote read");
   }
   FrameReader frames(parts);
-  meters_.read_bytes +=
-      Upstream::read_samples(response, bytes_limit_, cancellation, [&](std::string_view piece) { frames.add(piece); });
+  std::vector<promql::Claim> claims;
+  meters_.read_bytes += Upstream::read_samples(response, bytes_limit_, cancellation, [&](std::string_view piece) {
+    claims.emplace_back(piece.size(), 1);
+    frames.add(piece);
+    Settings::check_series(frames.series(), series_limit_);
+  });
   return std::move(frames).finish();
 }
 

@@ -24,8 +24,8 @@ struct ReadSeries {
 // Fetches raw samples by Prometheus's streamed remote read, or by VictoriaMetrics's export.
 class RemoteReader {
  public:
-  RemoteReader(const Upstream& upstream, std::size_t bytes_limit, Meters& meters)
-      : upstream_(upstream), bytes_limit_(bytes_limit), meters_(meters) {}
+  RemoteReader(const Upstream& upstream, std::size_t bytes_limit, Meters& meters, std::size_t series_limit = SIZE_MAX)
+      : upstream_(upstream), bytes_limit_(bytes_limit), series_limit_(series_limit), meters_(meters) {}
 
   // All or nothing: fails on a stream that is cut, corrupt or too large, and on any sample that is not a float.
   std::vector<ReadSeries> read(std::span<const ReadQuery> queries, const ServerConfig& config,
@@ -43,6 +43,7 @@ class RemoteReader {
 
   const Upstream& upstream_;
   std::size_t bytes_limit_;
+  std::size_t series_limit_;
   Meters& meters_;
   std::timed_mutex confirming_;
   std::atomic<bool> exports_ = false;  // As of the last read.

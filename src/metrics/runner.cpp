@@ -8,11 +8,21 @@ namespace precis::metrics {
 std::shared_ptr<TrackedQuery> Runner::track(Tenant& tenant, const QueryRequest& request,
                                             const Cancellation& cancellation) {
   const std::shared_ptr<const Profile> profile = tenant.watch.look(Instant::min(), cancellation)->profile;
+  const std::shared_lock lock(declaring);
   return tenant.query(request, *profile, [&] {
     auto compiled =
         std::make_unique<const CompiledQuery>(request.query, request.times.is_range(), profile, request.setting());
     const planner::WorkloadQuery* declared = declarations.find(request.query, request.times.step);
     return std::make_shared<TrackedQuery>(std::move(compiled), declared, meters);
+  });
+}
+
+void Runner::redeclare(planner::Workload workload) {
+  auto next = std::make_unique<const Declarations>(std::move(workload));
+  planning.redeclare(*next, [&] {
+    const std::scoped_lock lock(declaring);
+    declarations.replace(std::move(next));
+    for (const auto& [key, tenant] : store.all_tenants()) tenant->forget_queries();
   });
 }
 

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <shared_mutex>
+
 #include "metrics/evaluation.h"
 #include "metrics/planning.h"
 #include "metrics/store.h"
+#include "promql/memory_budget.h"
 
 namespace precis::metrics {
 
@@ -16,10 +19,15 @@ class Runner {
         store(upstream, settings, meters) {}
 
   const Settings settings;
-  const Declarations declarations;
+  CurrentDeclarations declarations;
   Planning planning;
   Meters meters;
+  promql::MemoryBudget budget{settings.memory_limit, meters.bytes};
   Store store;
+  std::shared_mutex declaring;  // So that no query is tracked by a workload that has been replaced.
+
+  // Fails, and changes nothing, on a workload that it cannot serve.
+  void redeclare(planner::Workload workload);
 
   // Waits for the upstream only if its dialect is not known yet.
   std::shared_ptr<TrackedQuery> track(Tenant& tenant, const QueryRequest& request, const Cancellation& cancellation);

@@ -6,7 +6,6 @@
 #include "metrics/reply.h"
 #include "metrics/spot_check.h"
 #include "metrics/victoria.h"
-#include "promql/claim.h"
 
 namespace precis::metrics {
 namespace {
@@ -14,6 +13,7 @@ namespace {
 using State = TrackedQuery::State;
 
 constexpr auto kExactAfterBrokenBound = std::chrono::minutes(10);
+constexpr int kRetriesAfterEviction = 3;
 constexpr std::string_view kCheaperUpstream = "the upstream answers this for less than reading its samples costs";
 
 [[noreturn]] void not_followed(std::string_view parameter) {
@@ -47,9 +47,7 @@ Service::Service(const http::Client& upstream, const Settings& settings, planner
       delegator_(std::make_unique<Delegator>(runner_->store, runner_->settings, runner_->meters)),
       spot_check_(std::make_unique<SpotCheck>(upstream, runner_->meters, [this](const auto&... arguments) {
         return value_or_fail(answer(arguments...));
-      })) {
-  promql::Claim::set_limit(settings.memory_limit);
-}
+      })) {}
 
 Service::~Service() = default;
 
@@ -57,7 +55,16 @@ Result<Answer> Service::answer(const http::Headers& identity, const QueryRequest
                                const Cancellation& cancellation) {
   const Instant arrived = Clock::now();
   const std::shared_ptr<Tenant> tenant = runner_->store.tenant(identity);
+  std::optional<promql::MemoryBudget::Overdraft> overdraft;
+  if (request.strict) overdraft.emplace();
   Result<Answer> answer = attempt([&] { return choose(tenant, request, arrived, cancellation); });
+  for (int retry = 0; retry < kRetriesAfterEviction && !answer && promql::MemoryBudget::is_shortage(answer.error());
+       ++retry) {
+    const std::uint64_t evictions = runner_->meters.evictions;
+    runner_->store.enforce_limit();
+    if (runner_->meters.evictions == evictions) break;
+    answer = attempt([&] { return choose(tenant, request, arrived, cancellation); });
+  }
   tenant->note_reply();
   runner_->store.enforce_limit();
   if (answer) spot_check_->consider(identity, request, *answer);
@@ -97,7 +104,7 @@ Answer Service::evaluate_or_delegate(const std::shared_ptr<Tenant>& tenant, cons
   const bool is_puzzling = !request.passed.empty() && sighting.is_watched && !profile.victoria;
   const bool may_delegate = request.times.is_range() && !request.strict && !is_puzzling;
   const auto delegate = [&] { return delegator_->answer(tenant, request, not_before(request, arrived), cancellation); };
-  const bool prefers_upstream = profile.victoria ? !wants_export(request, runner_->declarations)
+  const bool prefers_upstream = profile.victoria ? !wants_export(request, runner_->declarations.now())
                                                  : profile.evaluator == promql::Evaluator::OtherPromQL;
   if (may_delegate && prefers_upstream) return delegate();
 
@@ -161,6 +168,9 @@ Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const Query
     return serve(tenant, request, arrived, cancellation);
   }
   query->with_state([&](State& state) {
+    // Eviction has not helped, so its own samples may be what is in the way. It must not read them at every request.
+    if (!answer && promql::MemoryBudget::is_shortage(answer.error()) && state.failures >= kRetriesAfterEviction)
+      answer.error().code = ErrorCode::Unsupported;
     if (!answer) return note_failure(state, answer.error());
     state.failures = 0;
     if (route.needs_read() && answer->pieces.reused > 0) state.run_time = Clock::now() - arrived;
@@ -170,7 +180,21 @@ Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const Query
 }
 
 std::string Service::plan_json(const http::Headers& identity) {
+  runner_->store.enforce_limit();
   return runner_->planning.report(*runner_->store.tenant(identity));
+}
+
+void Service::forget(const http::Headers& identity, Interval span) {
+  runner_->store.enforce_limit();
+  const std::shared_ptr<Tenant> tenant = runner_->store.tenant(identity);
+  if (span == kAllTime) tenant->forget_queries();
+  tenant->forget(span);
+  prefetcher_->start_pinned();
+}
+
+void Service::redeclare(planner::Workload workload) {
+  runner_->redeclare(std::move(workload));
+  prefetcher_->start_pinned();
 }
 
 const Meters& Service::meters() const { return runner_->meters; }

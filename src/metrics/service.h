@@ -34,6 +34,10 @@ class Service {
 
   // The plan for this identity's queries, as JSON.
   std::string plan_json(const http::Headers& identity);
+  // Drops this identity's state for a span. For all time, also what was learned of its queries.
+  void forget(const http::Headers& identity, Interval span);
+  // Takes another workload, and keeps the state. Fails, and changes nothing, on one that it cannot serve.
+  void redeclare(planner::Workload workload);
   const Meters& meters() const;
 
  private:

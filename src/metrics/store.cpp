@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "promql/memory_budget.h"
+
 namespace precis::metrics {
 
 std::shared_ptr<Tenant> Store::tenant(const http::Headers& identity) {
@@ -36,9 +38,10 @@ void Store::drop(const std::string& key) {
 
 void Store::enforce_limit() {
   constexpr double kTenantCost = 100;
-  if (meters_.total_bytes() <= settings_.memory_limit) return;
+  const std::size_t room = promql::MemoryBudget::room_for_state();
+  if (meters_.total_bytes() <= room) return;
   const std::scoped_lock turn(evicting_);
-  if (meters_.total_bytes() <= settings_.memory_limit) return;
+  if (meters_.total_bytes() <= room) return;
 
   // Each entry shares in its tenant, so the tenant's memory is free once the last of them has run.
   std::vector<std::pair<Evictable, std::shared_ptr<Tenant>>> candidates;
@@ -49,7 +52,7 @@ void Store::enforce_limit() {
   }
   std::ranges::sort(candidates, {}, [](const auto& candidate) { return candidate.first.worth; });
   // Going a little below the limit spares the next requests this search.
-  const std::uint64_t goal = settings_.memory_limit - (settings_.memory_limit / 16);
+  const std::uint64_t goal = room - (room / 16);
   for (auto& [candidate, tenant] : candidates) {
     if (meters_.total_bytes() <= goal) break;
     candidate.evict();

@@ -21,12 +21,13 @@ class Store {
   // every request would otherwise make each request pay for the probes.
   bool may_welcome_identity();
 
-  // Evicts by worth while the state is over the limit.
+  // Evicts by worth while the state leaves too little of the limit for work in flight.
   void enforce_limit();
   void sweep();
 
- private:
   std::vector<std::pair<std::string, std::shared_ptr<Tenant>>> all_tenants();
+
+ private:
   void drop(const std::string& key);
 
   http::Client client_;

@@ -24,7 +24,7 @@ double worth(double rebuild_cost_per_byte, Instant used_at) {
 Tenant::Tenant(const http::Client& client, const http::Headers& identity, const Settings& settings, Meters& meters)
     : upstream(client, identity),
       watch(upstream, settings, meters),
-      reader(upstream, settings.memory_limit, meters),
+      reader(upstream, settings.memory_limit, meters, settings.max_series),
       settings_(settings),
       meters_(meters),
       memory_(meters, Holding::Queries) {
@@ -98,6 +98,26 @@ std::vector<std::pair<std::string, std::shared_ptr<Feed>>> Tenant::all_feeds() {
 void Tenant::drop_feed(const std::string& key) {
   const std::scoped_lock lock(mutex_);
   feeds_.erase(key);
+}
+
+void Tenant::forget(Interval span) {
+  std::unique_lock lock(mutex_);
+  const auto derived = derived_;
+  if (span == kAllTime) {
+    feeds_.clear();
+    derived_.clear();
+  }
+  lock.unlock();
+  for (const auto& [key, feed] : all_feeds()) feed->forget(span);
+  for (const auto& [key, entry] : derived) {
+    if (entry.feeds.empty()) entry.state->invalidate({.feed = 0, .times = span});
+  }
+}
+
+void Tenant::forget_queries() {
+  planning.joint = nullptr;
+  const std::scoped_lock lock(mutex_);
+  queries_.clear();
 }
 
 bool Tenant::sweep() {

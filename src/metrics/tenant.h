@@ -68,6 +68,11 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
   // State that `make` gives the first time, and that hears of changes to these feeds from then on.
   std::shared_ptr<Derived> derived(std::string key, std::span<const std::shared_ptr<Feed>> feeds, MakeDerived make);
 
+  // Drops what was read of this span, and all that was made from it.
+  void forget(Interval span);
+  // Their state stays, and is found again when they are next asked.
+  void forget_queries();
+
   // Drops what no query has wanted for a while. Says whether anything is left.
   bool sweep();
   void list_evictable(std::vector<Evictable>& list);

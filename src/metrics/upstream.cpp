@@ -5,6 +5,7 @@
 
 #include "metrics/json_reply.h"
 #include "metrics/query_reply.h"
+#include "promql/claim.h"
 
 namespace precis::metrics {
 namespace {
@@ -65,7 +66,11 @@ std::size_t Upstream::read_samples(http::Response& response, std::size_t bytes_l
 
 http::Response Upstream::query(const QueryRequest& request, const Cancellation& cancellation) const {
   const Instant began = Clock::now();
-  http::Response response = whole(send(form_request(request.path(), request.form()), cancellation), request.path());
+  http::Response response = send(form_request(request.path(), request.form()), cancellation);
+  std::vector<promql::Claim> claims;
+  for (std::size_t held = 0; held < kReplyBytesLimit && !response.body.gather(held); held = response.body.start.size())
+    claims.emplace_back(response.body.start.size() - held, 1);
+  response = whole(std::move(response), request.path());
   admitted_at_ = std::max(admitted_at_.load(), began);
   return response;
 }

@@ -123,8 +123,9 @@ void spool(http::Request& request, const Path& path) {
 
 }  // namespace
 
-TableService::TableService(const ServeOptions& options, const planner::Workload& workload, std::uint64_t memory_limit)
-    : access_(options.token_file),
+TableService::TableService(const ServeOptions& options, const Access& access, const planner::Workload& workload,
+                           std::uint64_t memory_limit)
+    : access_(access),
       time_limit_(options.sql_timeout.value_or(2 * kMinute)),
       database_(options.data_folder, memory_limit),
       advisor_(database_, workload, memory_limit),
@@ -140,7 +141,6 @@ http::Response TableService::absent() {
 
 http::Response TableService::handle(http::Request& request, const Cancellation& cancellation) {
   const std::string_view path = request.path();
-  if (path == "/precis/ready") return {200, {{"Content-Type", "text/plain"}}, {"ready\n"}};
   const bool asks_plan = path == kPlanPath || path == "/precis/plan";
   if (!owns(path) && !asks_plan)
     return error_response(404, fmt::format("there is no {} on a server with no --upstream", http::printable(path)));

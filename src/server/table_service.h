@@ -15,7 +15,11 @@ namespace precis::server {
 // The endpoints of a data folder.
 class TableService {
  public:
-  TableService(const ServeOptions& options, const planner::Workload& workload, std::uint64_t memory_limit);
+  TableService(const ServeOptions& options, const Access& access, const planner::Workload& workload,
+               std::uint64_t memory_limit);
+
+  // Fails on a bad workload. Otherwise the result puts it in force.
+  std::function<void()> prepare_workload(const planner::Workload& workload) { return advisor_.prepare(workload); }
 
   // Whether a path is one of these endpoints. With no upstream, the others come here too.
   static bool owns(std::string_view path);
@@ -30,7 +34,7 @@ class TableService {
   std::unique_ptr<sql::Session> take_session();
   void give_back(std::unique_ptr<sql::Session> session);
 
-  Access access_;
+  const Access& access_;
   Millis time_limit_;
   sql::Database database_;
   sql::Advisor advisor_;

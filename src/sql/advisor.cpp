@@ -58,14 +58,7 @@ Millis Advisor::Habit::period() const {
 
 Advisor::Advisor(Database& database, planner::Workload workload, std::uint64_t memory_limit)
     : database_(database), workload_(std::move(workload)) {
-  std::erase_if(workload_.queries, [](const auto& query) { return query.language != planner::Language::Sql; });
-  for (const planner::WorkloadQuery& query : workload_.queries) {
-    const Statement statement = statement_of(query);
-    declared_texts_.insert(statement.text);
-    // Where one text is declared twice, a request cannot say which it is.
-    const auto [target, is_new] = database_.declared_targets.emplace(statement.text, *statement.accuracy);
-    if (statement.accuracy->error_bound() < target->second.error_bound()) target->second = *statement.accuracy;
-  }
+  prepare(workload_)();
   // The other half is for the queries themselves.
   workload_.deployment.memory_limit = static_cast<double>(memory_limit) / 2;
   workload_.deployment.raw_data_retained = true;
@@ -73,8 +66,24 @@ Advisor::Advisor(Database& database, planner::Workload workload, std::uint64_t m
   database_.on_sighting = std::bind_front(&Advisor::observe, this);
 }
 
+std::function<void()> Advisor::prepare(planner::Workload workload) {
+  std::erase_if(workload.queries, [](const auto& query) { return query.language != planner::Language::Sql; });
+  const auto targets = std::make_shared<Database::Targets>();
+  for (const planner::WorkloadQuery& query : workload.queries) {
+    const Statement statement = statement_of(query);
+    // Where one text is declared twice, a request cannot say which it is.
+    const auto [target, is_new] = targets->emplace(statement.text, *statement.accuracy);
+    if (statement.accuracy->error_bound() < target->second.error_bound()) target->second = *statement.accuracy;
+  }
+  return [this, targets, workload = std::move(workload)] {
+    database_.declared_targets = targets;
+    const std::scoped_lock lock(mutex_);
+    next_workload_ = workload;
+  };
+}
+
 void Advisor::observe(const SightingPtr& sighting, const std::string& text) {
-  if (declared_texts_.contains(text)) return;
+  if (database_.declared_targets.load()->contains(text)) return;
   std::string shape = shape_of(*sighting);
   const Instant now = Clock::now();
   const std::scoped_lock lock(mutex_);
@@ -160,6 +169,12 @@ bool Advisor::is_due(const tables::Snapshot& snapshot, const std::vector<Asked>&
 }
 
 void Advisor::advise(const tables::Job& job) {
+  if (const std::scoped_lock lock(mutex_); next_workload_) {
+    next_workload_->deployment = workload_.deployment;
+    workload_ = *std::exchange(next_workload_, std::nullopt);
+    running_.clear();
+    planned_at_ = {};
+  }
   tables::Store& store = database_.store();
   const tables::Catalog::Lease lease = store.catalog().lease();
   const tables::SnapshotPtr snapshot = database_.published_snapshot();

@@ -14,7 +14,8 @@ class Advisor {
   // Fails, naming the line, on a declared query that is not one statement.
   Advisor(Database& database, planner::Workload workload, std::uint64_t memory_limit);
 
-  // Both from any thread.
+  // These three from any thread. The first fails as the constructor does, or its result puts the workload in force.
+  std::function<void()> prepare(planner::Workload workload);
   void observe(const SightingPtr& sighting, const std::string& text);
   std::string plan_json();
 
@@ -45,12 +46,12 @@ class Advisor {
 
   Database& database_;
   planner::Workload workload_;
-  std::set<std::string, std::less<>> declared_texts_;
   Instant started_ = Clock::now();
 
   std::mutex mutex_;
   std::map<std::string, Habit> habits_;
   std::string plan_json_;
+  std::optional<planner::Workload> next_workload_;
 
   std::string planned_for_;
   Instant planned_at_{};

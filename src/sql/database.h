@@ -18,8 +18,9 @@ class Database {
   // The newest snapshot, whose tables DuckDB then knows by name.
   tables::SnapshotPtr published_snapshot();
 
+  using Targets = std::map<std::string, summary::AccuracyTarget, std::less<>>;  // By the query's text.
+  std::atomic<std::shared_ptr<const Targets>> declared_targets = std::make_shared<const Targets>();
   // Set before the first session starts.
-  std::map<std::string, summary::AccuracyTarget, std::less<>> declared_targets;  // By the query's text.
   std::function<void(const SightingPtr&, const std::string& query)> on_sighting;
 
  private:

@@ -139,9 +139,10 @@ bool Session::tables_have_moved() {
 }
 
 Rewriter::Rules Session::rules_for(const Statement& statement, Mode mode) const {
-  const auto declared = database_.declared_targets.find(statement.text);
-  const summary::AccuracyTarget target = statement.accuracy.value_or(
-      declared == database_.declared_targets.end() ? summary::AccuracyTarget::exact() : declared->second);
+  const auto targets = database_.declared_targets.load();
+  const auto declared = targets->find(statement.text);
+  const summary::AccuracyTarget target =
+      statement.accuracy.value_or(declared == targets->end() ? summary::AccuracyTarget::exact() : declared->second);
   if (unknown_setting_.empty()) return {mode, target, database_.on_sighting != nullptr};
   return {Mode::Raw, target, false,
           fmt::format("{} has been set, which may change what the query means", unknown_setting_)};

@@ -61,8 +61,10 @@ TEST(Stitching, KnowsHowFarAheadAStepReads) {
 }
 
 TEST(Stitching, RefusesStepsThatDependOnTheRange) {
-  for (const char* query : {"1 + RANGE_sum(a)", "a default 0", "sum(a) by (b) default 0", "a > bool b", "scalar(a)",
-                            "new_function(a)", "(a, b)", "a @ 5"}) {
+  for (const char* query :
+       {"1 + RANGE_sum(a)", "a default 0", "sum(a) by (b) default 0", "a > bool b", "scalar(a)", "new_function(a)",
+        "(a, b)", "a @ 5", "histogram_quantile(2, a)", "histogram_quantile(0.5, a) + 1",
+        "histogram_quantile(0.5, a) / histogram_quantile(0.5, b)"}) {
     EXPECT_EQ(lead(query).error().code, ErrorCode::Unsupported) << query;
   }
   for (const char* query :
