@@ -8,10 +8,10 @@ add_executable(promql-script EXCLUDE_FROM_ALL ${script_runner})
 target_link_libraries(promql-script PRIVATE precis_promql)
 
 # For `make fuzz`, which builds with Clang. They take only the sources that they reach, which keeps that build short.
-set(fuzzed base/interval base/time metrics/coverage metrics/series_data metrics/series_table metrics/write_request
-  summary/sorted_values metrics/xor_chunk promql/arithmetic promql/functions promql/labels promql/lexer promql/matcher
-  promql/metricsql promql/metricsql_functions promql/metricsql_lexer promql/metricsql_subset promql/parser
-  promql/printer promql/stitching promql/type_check)
+set(fuzzed base/interval base/time summary/sorted_values metrics/coverage metrics/series_data metrics/series_table
+  metrics/write_request metrics/xor_chunk promql/arithmetic promql/functions promql/labels promql/lexer promql/matcher
+  promql/metricsql promql/metricsql_functions promql/metricsql_lexer promql/metricsql_recipe promql/metricsql_subset
+  promql/parser promql/printer promql/stitching promql/type_check)
 list(TRANSFORM fuzzed REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.cpp")
 add_library(fuzzed STATIC EXCLUDE_FROM_ALL ${fuzzed})
 set_target_properties(fuzzed PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -1,17 +1,13 @@
 #include "http/server.h"
 
 #include <absl/strings/match.h>
-#include <absl/strings/numbers.h>
-#include <spdlog/spdlog.h>
-#include <boost/asio/io_context.hpp>
+#include <fmt/format.h>
 #include <boost/asio/write.hpp>
 
 #include <atomic>
-#include <list>
-#include <sstream>
-#include <thread>
 
-#include "http/socket.h"
+#include "http/listener.h"
+#include "http/server_stream.h"
 #include "http/wire.h"
 
 namespace precis::http {
@@ -24,16 +20,10 @@ constexpr std::size_t kConnectionLimit = 4096;
 // Longer than the 90 s for which Grafana keeps an idle connection, so that it never reuses a closed one.
 constexpr auto kIdlePatience = std::chrono::minutes(2);
 constexpr auto kTransferPatience = std::chrono::seconds(60);
-constexpr auto kDrainTime = std::chrono::seconds(30);
 // A request up to this size is read whole, so that it can be inspected and sent again. A larger one streams.
 constexpr std::size_t kGatheredBodyBytes = 4 << 20;
-
-struct Shutdown {
-  std::atomic<Instant> began = Instant::max();
-
-  bool requested() const { return began.load() != Instant::max(); }
-  bool overdue() const { return requested() && Clock::now() > began.load() + kDrainTime; }
-};
+constexpr std::size_t kUnreservedBodyBytes = 64 << 10;
+constexpr auto kHandshakePatience = std::chrono::seconds(10);
 
 Response refusal(unsigned status, const std::string& cause) {
   return {.status = status, .headers = {{"Content-Type", "text/plain"}}, .body = {cause + "\n"}};
@@ -42,25 +32,29 @@ Response refusal(unsigned status, const std::string& cause) {
 // One client's connection.
 class Session {
  public:
-  Session(Socket::Tcp tcp, const Shutdown& shutdown) : socket_(std::move(tcp)), shutdown_(shutdown) {
+  Session(Socket::Tcp tcp, const ServerOptions& options, const Shutdown& shutdown)
+      : socket_(std::move(tcp)), options_(options), shutdown_(shutdown) {
     buffer_.reserve(wire::kPieceBytes / 4);
-    boost::system::error_code error;
-    const asio::ip::address peer = socket_.lowest_layer().remote_endpoint(error).address();
-    const bool mapped = peer.is_v6() && peer.to_v6().is_v4_mapped();
-    from_loopback_ =
-        mapped ? asio::ip::make_address_v4(asio::ip::v4_mapped, peer.to_v6()).is_loopback() : peer.is_loopback();
+    from_loopback_ = is_from_loopback(socket_);
+  }
+
+  bool start_tls(TlsContext& context) {
+    socket_.wait_under(Cancellation([this] { return shutdown_.requested(); }), kHandshakePatience);
+    return stream_.start_tls(context);
   }
 
   void serve(const Handler& handler) {
     do {
       socket_.wait_under(Cancellation([this] { return shutdown_.requested(); }), kIdlePatience);
-      if (buffer_.size() == 0) socket_.wait_for(POLLIN);
+      if (buffer_.size() == 0) await_request();
       socket_.wait_under(Cancellation([this] { return shutdown_.overdue(); }), kTransferPatience);
     } while (serve_one(handler));
+    stream_.end_tls();
   }
 
   void refuse(const Response& response) {
     write(response, {.version = 11, .keep_alive = false, .header_only = false});
+    stream_.end_tls();
     // Closing with unread input would reset the connection before the client has seen the reply.
     boost::system::error_code error = socket_.lowest_layer().shutdown(Tcp::socket::shutdown_send, error);
     socket_.wait_under({}, {});
@@ -75,10 +69,19 @@ class Session {
     bool header_only;
   };
 
+  void await_request() {
+    // TLS may hold input that the socket no longer shows.
+    if (!stream_.is_tls()) socket_.wait_for(POLLIN);
+    boost::system::error_code error;
+    buffer_.commit(stream_.read_some(buffer_.prepare(piece_.size()), error));
+    wire::check(error);
+  }
+
   // Says whether the connection stays open.
   bool serve_one(const Handler& handler) {
     wire::Parser<true> parser;
-    Result<Request> request = attempt([&] { return read(parser); });
+    std::shared_ptr<void> reserved;
+    Result<Request> request = attempt([&] { return read(parser, reserved); });
     if (!request) {
       if (parser.got_some()) {
         refuse(refusal(request.error().code == ErrorCode::TooLarge ? 431 : 400, request.error().message));
@@ -91,19 +94,22 @@ class Session {
     return write(response, {parser.get().version(), keep_alive, request->method == "HEAD"});
   }
 
-  Request read(wire::Parser<true>& parser) {
+  Request read(wire::Parser<true>& parser, std::shared_ptr<void>& reserved) {
     Request request;
     request.from_loopback = from_loopback_;
-    request.headers = wire::read_header(socket_, buffer_, parser);
+    request.headers = wire::read_header(stream_, buffer_, parser);
     request.method = parser.get().method_string();
     request.target = parser.get().target();
     if (!request.target.starts_with('/')) fail(ErrorCode::InvalidArgument, "the request's target must be a path");
     if (absl::EqualsIgnoreCase(request.headers.get("Expect"), "100-continue")) {
       boost::system::error_code error;
-      asio::write(socket_, asio::buffer(std::string_view("HTTP/1.1 100 Continue\r\n\r\n")), error);
+      asio::write(stream_, asio::buffer(std::string_view("HTTP/1.1 100 Continue\r\n\r\n")), error);
     }
-    request.body.rest = [this, &parser] { return wire::read_piece(socket_, buffer_, parser, piece_); };
-    request.body.gather(kGatheredBodyBytes);
+    request.body.rest = [this, &parser] { return wire::read_piece(stream_, buffer_, parser, piece_); };
+    if (request.body.gather(kUnreservedBodyBytes)) return request;
+    const std::size_t most = std::min<std::uint64_t>(parser.content_length().value_or(kLatest), kGatheredBodyBytes);
+    if (options_.reserve) reserved = options_.reserve(most);
+    if (reserved || !options_.reserve) request.body.gather(kGatheredBodyBytes);
     return request;
   }
 
@@ -121,105 +127,62 @@ class Session {
     }
     message.keep_alive(framing.keep_alive);
     static const Body nothing;
-    wire::write(socket_, message, has_body ? response.body : nothing);
+    wire::write(stream_, message, has_body ? response.body : nothing);
     return framing.keep_alive;
   }
 
   Socket socket_;
+  ServerStream stream_{socket_};
+  const ServerOptions& options_;
   const Shutdown& shutdown_;
   bool from_loopback_ = false;
   boost::beast::flat_buffer buffer_;
   std::vector<char> piece_ = std::vector<char>(wire::kPieceBytes / 4);
 };
 
-Tcp::endpoint resolve(asio::io_context& context, const std::string& address) {
-  const std::size_t colon = address.rfind(':');
-  std::uint32_t port = 0;
-  if (colon == std::string::npos || !absl::SimpleAtoi(address.substr(colon + 1), &port) || port > 65535) {
-    fail(ErrorCode::InvalidArgument, "'" + address + "' is not an address like 127.0.0.1:9095");
-  }
-  std::string host = address.substr(0, colon);
-  std::erase_if(host, [](char letter) { return letter == '[' || letter == ']'; });
-  return *Tcp::resolver(context).resolve(host, std::to_string(port), Tcp::resolver::passive).begin();
+std::shared_ptr<TlsContext> tls_context(const ServerOptions& options) {
+  return options.certificate_file.empty() ? nullptr : server_context(options.certificate_file, options.key_file);
 }
 
 }  // namespace
 
 class Server::Listener {
  public:
-  Listener(const std::string& address, Handler handler) : handler_(std::move(handler)), acceptor_(context_) {
-    try {
-      acceptor_ = Tcp::acceptor(context_, resolve(context_, address));
-    } catch (const boost::system::system_error& error) {
-      fail(ErrorCode::Unavailable, "cannot listen on " + address + ": " + error.code().message());
-    }
-    accepting_ = std::jthread([this] { accept(); });
-  }
-  Listener(const Listener&) = delete;
-  Listener& operator=(const Listener&) = delete;
+  Listener(ServerOptions options, Handler handler)
+      : options_(std::move(options)),
+        tls_(tls_context(options_)),
+        handler_(std::move(handler)),
+        listener_(options_.address, kConnectionLimit, std::bind_front(&Listener::run, this)) {}
 
-  ~Listener() {
-    shutdown_.began = Clock::now();
-    ::shutdown(acceptor_.native_handle(), SHUT_RDWR);
-  }
-
-  std::string address() const { return (std::ostringstream() << acceptor_.local_endpoint()).str(); }
+  std::string address() const { return listener_.address(); }
+  void load_certificate() { tls_ = tls_context(options_); }
 
  private:
-  struct Worker {
-    std::atomic<bool> done = false;
-    std::jthread thread;
-  };
-
-  void accept() {
-    std::list<Worker> workers;
-    while (!shutdown_.requested()) {
-      try {
-        Socket::Tcp tcp = acceptor_.accept();
-        workers.remove_if([](const Worker& worker) { return worker.done.load(); });
-        const bool admitted = workers.size() < kConnectionLimit;
-        Worker& worker = workers.emplace_back();
-        worker.thread = std::jthread([this, &worker, admitted, tcp = std::move(tcp)]() mutable {
-          run(std::move(tcp), admitted);
-          worker.done = true;
-        });
-      } catch (const std::exception& error) {
-        if (shutdown_.requested()) return;
-        spdlog::warn("cannot accept a connection: {}", error.what());
-        workers.remove_if([](const Worker& worker) { return !worker.thread.joinable(); });
-        std::this_thread::sleep_for(Cancellation::kCheckEvery);
-      }
+  void run(Socket::Tcp tcp, const Shutdown& shutdown, bool admitted) {
+    const std::shared_ptr<TlsContext> tls = tls_;
+    Session session(std::move(tcp), options_, shutdown);
+    if (tls && !session.start_tls(*tls)) {
+      session.refuse(refusal(400, "this port takes only https"));
+    } else if (admitted) {
+      session.serve(handler_);
+    } else {
+      session.refuse(refusal(503, fmt::format("precis serves at most {} connections", kConnectionLimit)));
     }
   }
 
-  void run(Socket::Tcp tcp, bool admitted) {
-    try {
-      Session session(std::move(tcp), shutdown_);
-      if (admitted) {
-        session.serve(handler_);
-      } else {
-        session.refuse(refusal(503, fmt::format("precis serves at most {} connections", kConnectionLimit)));
-      }
-    } catch (const Failure& failure) {
-      // Closing is the only way to tell the client that a body which has begun is cut.
-      spdlog::debug("closed a connection: {}", failure.what());
-    } catch (const std::exception& error) {
-      spdlog::error("closed a connection: {}", error.what());
-    }
-  }
-
+  const ServerOptions options_;
+  std::atomic<std::shared_ptr<TlsContext>> tls_;
   Handler handler_;
-  Shutdown shutdown_;
-  asio::io_context context_;
-  Tcp::acceptor acceptor_;
-  std::jthread accepting_;
+  TcpListener listener_;
 };
 
-Server::Server(const std::string& address, Handler handler)
-    : listener_(std::make_unique<Listener>(address, std::move(handler))) {}
+Server::Server(ServerOptions options, Handler handler)
+    : listener_(std::make_unique<Listener>(std::move(options), std::move(handler))) {}
 
 Server::~Server() = default;
 
 std::string Server::address() const { return listener_->address(); }
+
+void Server::reload_certificate() { listener_->load_certificate(); }
 
 }  // namespace precis::http

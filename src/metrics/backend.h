@@ -3,6 +3,7 @@
 #include "base/cancellation.h"
 #include "metrics/request.h"
 #include "metrics/write_request.h"
+#include "planner/workload.h"
 
 namespace precis::metrics {
 
@@ -23,6 +24,10 @@ class Backend {
 
   // The plan for this identity's queries, as JSON.
   virtual std::string plan_json(const http::Headers& identity) = 0;
+  // Drops this identity's state for a span. For all time, also what was learned of its queries.
+  virtual void forget(const http::Headers& identity, Interval span) = 0;
+  // Takes another workload, and keeps the state. Fails, and changes nothing, on one that it cannot serve.
+  virtual void redeclare(planner::Workload workload) = 0;
   virtual const Meters& meters() const = 0;
 };
 

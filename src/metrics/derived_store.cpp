@@ -39,6 +39,11 @@ std::vector<DerivedStore::Entry> DerivedStore::entries() {
   return entries_ | std::views::values | std::ranges::to<std::vector>();
 }
 
+void DerivedStore::clear() {
+  const std::scoped_lock lock(mutex_);
+  entries_.clear();
+}
+
 bool DerivedStore::sweep(Clock::duration patience) {
   const std::scoped_lock lock(mutex_);
   erase_if(entries_, [&](const auto& keyed) {

@@ -33,6 +33,7 @@ class DerivedStore {
   std::shared_ptr<Derived> find_or_make(std::string name, std::uint64_t profile_epoch,
                                         std::span<const std::shared_ptr<SeriesStore>> sources, Make make);
   std::vector<Entry> entries();
+  void clear();
 
   // Drops what has lost a source or has not been used for this long. Says whether anything is left.
   bool sweep(Clock::duration patience);

@@ -376,7 +376,7 @@ auto run_with_samples(const Evaluation& job, Order order, Use use) {
       missing.feed->load(missing.span, job.sighting, job.cancellation);
     } catch (const Failure& failure) {
       if (failure.error.code == ErrorCode::Corrupt) {
-        for (const Operand& operand : job.operands) operand.store->forget();
+        for (const Operand& operand : job.operands) operand.store->forget(kAllTime);
       }
       throw;
     }

@@ -52,7 +52,7 @@ class Feed final : public SeriesStore {
   bool sweep();
   // Drops the sealed samples even if they are held.
   void release_history();
-  void forget() override;
+  void forget(Interval span) override;
 
   bool holds_history() const;
 

@@ -27,8 +27,8 @@ class SeriesStore {
   // Throws unless the raw samples of `span` are in memory.
   virtual void require(Interval span) = 0;
 
-  // For samples that turned out to be corrupt, if they can be had again.
-  virtual void forget() {}
+  // For samples that turned out to be corrupt or that the user no longer trusts, if they can be had again.
+  virtual void forget(Interval /*span*/) {}
 
  protected:
   void notify(const Change& change);

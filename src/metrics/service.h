@@ -30,6 +30,8 @@ class Service final : public Backend {
   // The upstream has the samples too, so nothing is stored or refused.
   Result<Receipt> write(const http::Headers& identity, const WriteRequest& request) override;
   std::string plan_json(const http::Headers& identity) override;
+  void forget(const http::Headers& identity, Interval span) override;
+  void redeclare(planner::Workload workload) override;
   const Meters& meters() const override;
 
  private:

@@ -19,7 +19,7 @@ constexpr double kFeedCost = 40;
 Tenant::Tenant(const http::Client& client, const http::Headers& identity, const Settings& settings, Meters& meters)
     : upstream(client, identity),
       watch(upstream, settings, meters),
-      reader(upstream, settings.memory_limit, meters),
+      reader(upstream, settings.memory_limit, meters, settings.max_series),
       settings_(settings),
       meters_(meters),
       memory_(meters, Holding::Queries) {
@@ -80,6 +80,25 @@ std::vector<std::pair<std::string, std::shared_ptr<Feed>>> Tenant::all_feeds() {
 void Tenant::drop_feed(const std::string& key) {
   const std::scoped_lock lock(mutex_);
   feeds_.erase(key);
+}
+
+void Tenant::forget(Interval span) {
+  const std::vector<DerivedStore::Entry> entries = derived.entries();
+  if (span == kAllTime) {
+    derived.clear();
+    const std::scoped_lock lock(mutex_);
+    feeds_.clear();
+  }
+  for (const auto& [key, feed] : all_feeds()) feed->forget(span);
+  for (const DerivedStore::Entry& entry : entries) {
+    if (entry.sources.empty()) entry.state->invalidate({.feed = 0, .times = span});
+  }
+}
+
+void Tenant::forget_queries() {
+  planning.joint = nullptr;
+  const std::scoped_lock lock(mutex_);
+  queries_.clear();
 }
 
 bool Tenant::sweep() {

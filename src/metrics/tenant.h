@@ -66,6 +66,11 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
   std::vector<std::pair<std::string, std::shared_ptr<Feed>>> all_feeds();
   void drop_feed(const std::string& key);
 
+  // Drops what was read of this span, and all that was made from it.
+  void forget(Interval span);
+  // Their state stays, and is found again when they are next asked.
+  void forget_queries();
+
   // Drops what no query has wanted for a while. Says whether anything is left.
   bool sweep();
   void list_evictable(std::vector<Evictable>& list);

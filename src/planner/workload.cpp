@@ -195,6 +195,10 @@ void WorkloadQuery::refuse(std::string_view cause) const {
   fail(ErrorCode::InvalidArgument, fmt::format("line {}: query '{}': {}", line, name, cause));
 }
 
+bool Workload::has_metric_queries() const {
+  return std::ranges::any_of(queries, [](const WorkloadQuery& query) { return query.language != Language::Sql; });
+}
+
 std::string cause_of_refusal(const Error& refusal) {
   return std::string(absl::StripPrefix(refusal.message, "line 0: query '': "));
 }

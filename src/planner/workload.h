@@ -50,6 +50,8 @@ struct Workload {
   Facts facts;
   Deployment deployment;  // Its memory limit is the one below, if there is one.
   std::optional<std::uint64_t> memory_limit;
+
+  bool has_metric_queries() const;
 };
 
 // From YAML or JSON. An error names the line and the key.

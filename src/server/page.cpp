@@ -24,7 +24,7 @@ namespace json = boost::json;
 constexpr std::string_view kPagePath = "/precis/";
 constexpr std::string_view kDataPath = "/precis/page/";
 constexpr std::string_view kSqlPath = "/precis/sql";
-constexpr std::string_view kTokenHeader = "X-Precis-Page-Token";
+constexpr std::string_view kPageTokenHeader = "X-Precis-Page-Token";
 constexpr std::size_t kHistoryBytes = 8 << 20;
 
 http::Response reply_with(std::string_view type, std::string body, unsigned status = 200) {
@@ -48,7 +48,7 @@ std::string parameter(const http::Form& form, std::string_view name) {
 // A browser names the page's own origin in a POST and not in a GET, and is the same viewer in both.
 http::Headers viewer_of(const http::Request& request) {
   http::Headers identity = identity_of(request.headers);
-  identity.remove(kTokenHeader);
+  identity.remove(kPageTokenHeader);
   const std::string_view origin = identity.get("Origin");
   if (!origin.empty() && (request.headers.get("Sec-Fetch-Site") == "same-origin" ||
                           origin.ends_with(fmt::format("://{}", request.headers.get("Host"))))) {
@@ -133,7 +133,7 @@ class Page::Visit {
     if (of_tables_ ? !page_.options_.has_tables : page_.options_.meters == nullptr) {
       return refused(404, of_tables_ ? "this server has no tables" : "this server has no metrics");
     }
-    const std::string_view token = request_.headers.get(kTokenHeader);
+    const std::string_view token = request_.headers.get(kPageTokenHeader);
     // Being on this machine is not enough, so the token is checked as that of a remote client.
     const http::Request remote{.target = "", .headers = {{"Authorization", fmt::format("Bearer {}", token)}}};
     is_operator_ = !token.empty() && page_.operator_access_.check(remote);
@@ -263,7 +263,7 @@ class Page::Visit {
 Page::Page(const PageOptions& options, http::Handler routes)
     : options_(options),
       routes_(std::move(routes)),
-      operator_access_(options.token_file),
+      operator_access_(options.token_file, "https"),
       metrics_(kHistoryBytes),
       tables_(kHistoryBytes) {}
 

@@ -17,6 +17,8 @@ struct ParsedQuery {
 // it, or if anything in it could change the answer in a way that precis does not follow.
 Result<ParsedQuery> parse_query_request(const http::Request& request);
 
+// From the optional `start` and `end` of /precis/forget. Fails on any other parameter.
+Interval span_to_forget(const http::Request& request);
 struct ParsedListing {
   std::vector<std::string> selectors;
   Interval span;

@@ -122,8 +122,9 @@ void spool(http::Request& request, const Path& path) {
 
 }  // namespace
 
-TableService::TableService(const ServeOptions& options, const planner::Workload& workload, std::uint64_t memory_limit)
-    : access_(options.token_file),
+TableService::TableService(const ServeOptions& options, const Access& access, const planner::Workload& workload,
+                           std::uint64_t memory_limit)
+    : access_(access),
       database_(options.data_folder, memory_limit),
       advisor_(database_, workload, memory_limit),
       sessions_(database_, options.sql_timeout.value_or(kDefaultTimeLimit)),
@@ -147,7 +148,6 @@ http::Response TableService::absent() {
 
 http::Response TableService::handle(http::Request& request, const Cancellation& cancellation) {
   const std::string_view path = request.path();
-  if (path == "/precis/ready") return {200, {{"Content-Type", "text/plain"}}, {"ready\n"}};
   const bool asks_plan = path == kPlanPath || path == "/precis/plan";
   if (!owns(path) && !asks_plan)
     return error_response(404, fmt::format("there is no {} on a server with no --upstream", http::printable(path)));

@@ -12,7 +12,7 @@ namespace {
 using metrics::WriteProtocol;
 
 // A sender logs the body as it is.
-http::Response refusal(unsigned status, std::string_view cause) {
+http::Response plain_refusal(unsigned status, std::string_view cause) {
   return {status, {{"Content-Type", "text/plain"}}, {"precis: " + http::printable(cause) + "\n"}};
 }
 
@@ -37,28 +37,28 @@ http::Headers identity_of_sender(http::Headers headers) {
 http::Response response_to(const Result<metrics::Receipt>& receipt) {
   if (!receipt) {
     const auto& [code, cause] = receipt.error();
-    return refusal(code == ErrorCode::InvalidArgument ? 400 : (code == ErrorCode::TooLarge ? 413 : 503), cause);
+    return plain_refusal(code == ErrorCode::InvalidArgument ? 400 : (code == ErrorCode::TooLarge ? 413 : 503), cause);
   }
   if (receipt->refused() == 0) return {204};
-  return refusal(400, fmt::format("{} samples were taken and {} refused, first {}", receipt->accepted(),
-                                  receipt->refused(), receipt->first_refusal));
+  return plain_refusal(400, fmt::format("{} samples were taken and {} refused, first {}", receipt->accepted(),
+                                        receipt->refused(), receipt->first_refusal));
 }
 
 }  // namespace
 
 http::Response take_remote_write(http::Request& request, metrics::Backend& backend) {
   if (request.method != "POST") {
-    http::Response refused = refusal(405, "a remote write is a POST");
+    http::Response refused = plain_refusal(405, "a remote write is a POST");
     refused.headers.add("Allow", "POST");
     return refused;
   }
   const std::optional<WriteProtocol> protocol = protocol_of(request.headers);
   const std::string_view encoding = request.headers.get("Content-Encoding");
-  if (!protocol) return refusal(415, "the Content-Type is neither that of remote write 1.0 nor that of 2.0");
+  if (!protocol) return plain_refusal(415, "the Content-Type is neither that of remote write 1.0 nor that of 2.0");
   if (!encoding.empty() && !absl::EqualsIgnoreCase(encoding, "snappy"))
-    return refusal(415, "the Content-Encoding must be snappy");
+    return plain_refusal(415, "the Content-Encoding must be snappy");
   if (!request.body.gather(metrics::WriteRequest::kBytesLimit))
-    return refusal(413, "a remote write may hold at most 32 MiB");
+    return plain_refusal(413, "a remote write may hold at most 32 MiB");
 
   const auto receipt = backend.write(identity_of_sender(request.headers), {*protocol, request.body.start});
   http::Response response = response_to(receipt);

@@ -7,8 +7,8 @@
 
 #include "base/archive.h"
 #include "metrics/evaluation.h"
-#include "promql/claim.h"
 #include "promql/inputs.h"
+#include "promql/memory_budget.h"
 #include "promql/own_verdict.h"
 #include "standalone/fixed_plan.h"
 #include "standalone/journal.h"
@@ -28,30 +28,27 @@ constexpr double kShareForNewSeries = 0.75;
 
 class Service::State {
  public:
-  State(metrics::Settings settings, planner::Workload workload, Unplanned unplanned)
+  explicit State(metrics::Settings settings)
       : settings_(std::move(settings)),
         lateness_(settings_.allowed_lateness.value_or(kDefaultLateness)),
-        unplanned_(unplanned),
         journal_(Path(settings_.data_folder) / "metrics") {
-    promql::Claim::set_limit(settings_.memory_limit);
-    PastPlans past;
-    journal_.read([&](ArchiveReader& archive) { archive(past, receiver_); },
+    const promql::MemoryBudget::Overdraft overdraft;
+    journal_.read([&](ArchiveReader& archive) { archive(saved_plans_, receiver_); },
                   [&](const metrics::WriteRequest& request, const Admission& admission) {
                     receiver_.take(metrics::WriteBatch(request), admission);
                   });
-    adopt(std::move(workload), past);
   }
 
-  void adopt(planner::Workload workload, const PastPlans& past) {
-    auto next = std::make_shared<const FixedPlan>(std::move(workload), past, lateness_, settings_.memory_limit);
+  void adopt(planner::Workload workload, Unplanned unplanned) {
+    auto next = std::make_shared<const FixedPlan>(std::move(workload), plan() ? plan()->parts() : saved_plans_,
+                                                  lateness_, settings_.memory_limit);
     const std::scoped_lock turn(writing_);
     if (const std::string loss = receiver_.loss_under(next->retentions());
-        !loss.empty() && unplanned_ == Unplanned::Refuse) {
+        !loss.empty() && unplanned == Unplanned::Refuse) {
       fail(ErrorCode::Unsupported,
            "this workload has no use for " + loss +
                ", of which there is no other copy. To drop them, start once with --drop-unplanned");
     }
-    unplanned_ = Unplanned::Refuse;
     change([&] {
       receiver_.retain(next->retentions());
       derived_.sweep({});
@@ -70,6 +67,7 @@ class Service::State {
     const Admission admission{wall_time(), lateness_, has_room(kShareForNewSeries)};
     const Journal::Promise promise = journal_.append(request, admission);
     metrics::Receipt receipt;
+    const promql::MemoryBudget::Overdraft overdraft;
     change([&] { receipt = receiver_.take(batch, admission); });
     if (journal_.is_long()) try_checkpoint();
     turn.unlock();
@@ -182,12 +180,13 @@ class Service::State {
 
   const metrics::Settings settings_;
   const Millis lateness_;
+  promql::MemoryBudget budget_{settings_.memory_limit, meters.bytes};
   const metrics::Sighting sighting_{.began = {}, .profile = std::make_shared<const metrics::Profile>()};
   metrics::DerivedStore derived_;
   std::atomic<Instant> swept_at_;
 
   std::mutex writing_;  // Keeps the journal and the receiver in one order.
-  Unplanned unplanned_;
+  PastPlans saved_plans_;
   Journal journal_;
 
   std::timed_mutex turnstile_;
@@ -196,14 +195,18 @@ class Service::State {
   std::atomic<std::shared_ptr<const FixedPlan>> plan_;
 };
 
-Service::Service(metrics::Settings settings, planner::Workload workload, Unplanned unplanned)
-    : state_(std::make_unique<State>(std::move(settings), std::move(workload), unplanned)) {}
+Service::Service(metrics::Settings settings) : state_(std::make_unique<State>(std::move(settings))) {}
 
 Service::~Service() = default;
 
 Result<Answer> Service::answer(const http::Headers& /*identity*/, const metrics::QueryRequest& request,
                                const Cancellation& cancellation) {
-  Result<Answer> answer = attempt([&] { return state_->answer(request, cancellation); });
+  const auto evaluate = [&] { return state_->answer(request, cancellation); };
+  Result<Answer> answer = attempt(evaluate);
+  if (!answer && promql::MemoryBudget::is_shortage(answer.error())) {
+    state_->has_room(0);
+    answer = attempt(evaluate);
+  }
   state_->has_room(1);
   return answer;
 }
@@ -218,8 +221,10 @@ Result<metrics::Receipt> Service::write(const http::Headers& identity, const met
   });
 }
 
-Result<void> Service::adopt(planner::Workload workload) {
-  return attempt([&] { state_->adopt(std::move(workload), state_->plan()->parts()); });
+void Service::adopt(planner::Workload workload, Unplanned unplanned) { state_->adopt(std::move(workload), unplanned); }
+
+void Service::forget(const http::Headers& /*identity*/, Interval /*span*/) {
+  fail(ErrorCode::Unsupported, "with no upstream, what precis forgets could not be read again");
 }
 
 std::vector<promql::Labels> Service::series(const std::vector<std::string>& selectors, Interval span,

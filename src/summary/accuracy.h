@@ -56,7 +56,9 @@ class [[nodiscard]] AccuracyTarget {
 
   bool operator==(const AccuracyTarget&) const = default;
 
-  auto fields(this auto& self) { return std::tie(self.max_error_, self.failure_probability_, self.metric_, self.scope_); }
+  auto fields(this auto& self) {
+    return std::tie(self.max_error_, self.failure_probability_, self.metric_, self.scope_);
+  }
 
  private:
   AccuracyTarget with(auto field, auto value) const {

@@ -50,8 +50,6 @@ class SortedValues {
   // Needs at least one value.
   double quantile(double rank) const;
 
- 
-
   void save(auto& archive) const {
     archive.count(count_);
     for (const Run& run : runs_) {
