@@ -59,7 +59,7 @@ void add_bound(planner::WorkloadQuery query, sql::FrontEnd& front_end, Harvest& 
 
 void read_catalog(const std::string& data_folder, Harvest& harvest) {
   if (!exists(Path(data_folder) / "catalog.log")) fail(ErrorCode::InvalidArgument, "it is not a data folder");
-  tables::Catalog catalog(data_folder);
+  tables::Catalog catalog(data_folder, tables::Creation::WithFirstTable);
   const tables::SnapshotPtr snapshot = catalog.snapshot();
   for (const auto& [key, table] : snapshot->tables) {
     planner::Source& source = harvest.facts.sources[table->name] = table_with(table->schema.columns);
