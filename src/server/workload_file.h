@@ -14,7 +14,7 @@ template <class Work>
 auto from_workload(const std::string& path, Work work) try {
   return work();
 } catch (const Failure& failure) {
-  fail(ErrorCode::Unavailable, path + ": " + failure.what());
+  fail(ErrorCode::Unavailable, (path.empty() ? "" : path + ": ") + failure.what());
 }
 
 }  // namespace precis::server
