@@ -99,6 +99,8 @@ def report_memory(stage: Stage, viewer: Viewer) -> None:
     kept = sum(viewer.server.metric(f'precis_state_bytes{{kind="{kind}"}}') for kind in ("samples", "panes", "steps"))
     beyond = (viewer.server.resident_bytes() - viewer.idle_bytes - kept) / stage.series / 1000
     code = (code_bytes(viewer.server) - viewer.idle_code_bytes) / stage.series / 1000
+    # The kernel may take code pages back, which is no saving of precis's.
+    beyond, code = beyond - min(code, 0), max(code, 0)
     held = f"{kept / stage.series / 1000:.1f} kB kept"
     report.row(
         f"Memory for each series, {viewer.queries.name}",
