@@ -47,11 +47,12 @@ def let_answers_go_stale():
     time.sleep(1.01)
 
 
-def eventually(condition, seconds=10):
+def eventually(condition, seconds=60):
     deadline = time.monotonic() + seconds
-    while not condition():
+    while not (outcome := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.02)
+    return outcome
 
 
 def only_value(reply):

@@ -2,11 +2,13 @@
 
 import http.client
 import itertools
+import json
 import random
 import resource
 import signal
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 from checks import only_value
@@ -107,7 +109,11 @@ def test_a_damaged_journal_is_refused_and_left_alone_and_a_torn_end_is_not_damag
         journal_of(precis).write_bytes(damaged)
         assert "metrics/journal" in refusal_to_start(precis)
         assert journal_of(precis).read_bytes() == damaged
-    for torn in (whole[:-5], acknowledged + bytes(500)):
+    for torn in (
+        whole[:-5],
+        acknowledged + bytes(500),
+        whole[: (len(whole) - 1) // 512 * 512].ljust(len(whole), b"\0"),
+    ):
         journal_of(precis).write_bytes(torn)
         precis.start()
         assert count(precis) == 200
@@ -135,9 +141,34 @@ def test_a_new_workload_keeps_history_and_drops_none_unasked(precis):
         max(value for at, value in data[0][1] if at > now),
     ]
 
-    precis.declare(workload(added[0]))
     precis.stop()
+    precis.declare(declared(COUNT.replace("30d", "1h"), *added, every="1h", deployment=NO_RAW_DATA))
+    assert "no use for the older history" in refusal_to_start(precis)
+    precis.declare(workload(added[0]))
     assert "no use for the Extremes panes" in refusal_to_start(precis)
     precis.flags.append("--drop-unplanned")
     precis.start()
     assert count(precis) == 1440
+
+
+def test_a_journal_of_version_1_opens_whole(start):
+    """Its checkpoint holds panes of each family, and its log a request of each protocol."""
+    stored = Path(__file__).parent / "stored"
+    precis = Precis(None, "--allowed-lateness", "1m", workload=json.loads((stored / "journal-1.json").read_text()))
+    journal_of(precis).parent.mkdir(parents=True)
+    journal_of(precis).write_bytes((stored / "journal-1").read_bytes())
+    start(precis)
+    # One series has counted from 1 to 480, every 15 s.
+    for text, value in {
+        "sum by (job) (sum_over_time(m[2h]))": 480 * 481 / 2,
+        "min_over_time(m[2h])": 1,
+        "stdvar_over_time(m[2h])": (480**2 - 1) / 12,
+        "changes(m[2h])": 479,
+        "idelta(m[2h])": 1,
+        "quantile_over_time(0.5, m[2h])": 240.5,
+    }.items():
+        assert only_value(precis.ask(Query(text, START + 2 * HOUR))) == pytest.approx(value)
+    estimate = Query(
+        "quantile_over_time(0.9, m[2h]) # precis: max_error=0.01, accuracy_metric=relative", START + 2 * HOUR
+    )
+    assert only_value(precis.ask(estimate)) == pytest.approx(432.1, rel=0.01)

@@ -130,7 +130,8 @@ def test_the_log_has_fields_and_no_credentials(start, newest_loaded, shim_for, t
     parse = json.loads if form == "json" else lambda line: dict(field.split("=", 1) for field in shlex.split(line))
     entries = [parse(line) for line in (precis.folder / "log").read_text().splitlines()]
     assert all(list(entry)[:3] == ["time", "level", "msg"] for entry in entries)
-    assert {"msg": "listening", "url": precis.url, "upstream": shim.url}.items() <= entries[0].items()
+    listening = next(entry for entry in entries if entry["msg"] == "listening")
+    assert {"url": precis.url, "upstream": shim.url}.items() <= listening.items()
     requests = [(entry.get("path"), entry.get("status"), entry.get("execution")) for entry in entries]
     assert {(PANEL.path, "200", "raw"), ("/api/v1/labels", "403", None)} <= set(requests)
     (failure,) = (entry for entry in entries if entry["level"] == "error")

@@ -25,8 +25,10 @@ def upstream(start):
 
 @pytest.fixture
 def precis(upstream, precis_for):
-    query = {"promql": TEXT, "every": "1m", "pin": {"pane": "1m"}}
-    server = precis_for(upstream, "--max-staleness", "0s", workload=declared(query, sources={"m": {"pushed": True}}))
+    query = {"promql": TEXT, "every": "1m", "pin": {"pane": "1m", "materialization": "kept"}}
+    # With its true size declared, no new plan comes to read in the background.
+    sources = {"m": {"pushed": True, "series": 3}}
+    server = precis_for(upstream, "--max-staleness", "0s", workload=declared(query, sources=sources))
     served(server, upstream, Query(TEXT, NOW))
     return server
 
@@ -66,6 +68,14 @@ def test_whatever_was_not_pushed_comes_from_the_upstream(precis, upstream):
 
     both_get(precis, upstream, NOW + 195, NOW + 240, range(4))
     assert not is_read(precis, upstream, NOW + 240)
+
+
+def test_the_next_read_corrects_what_the_upstream_never_took(precis, upstream):
+    upstream.write(*samples(NOW + 7, NOW + 7, [0]))
+    both_get(precis, upstream, NOW + 15, NOW + 300)
+    taken(precis.push(*samples(NOW + 315, NOW + 600, region="north")))
+    both_get(precis, upstream, NOW + 300, NOW + 300, [3])
+    assert is_read(precis, upstream, NOW + 600)
 
 
 def test_pushes_reach_no_other_identity(precis, upstream):

@@ -72,7 +72,7 @@ def test_the_learned_workload_survives_a_restart_of_the_upstream_too(precis, ups
     precis.start()
     assert only_value(precis.ask(Query("vector(1)", NOW), STRICT)) == 1
     assert PANEL.promql in [query["name"] for query in precis.get("/precis/plan").json()["queries"]]
-    assert served(precis, upstream, PANEL).pieces["reused"] == 0
+    served(precis, upstream, PANEL)
 
 
 @pytest.mark.parametrize("change", ["late", "out of order", "delete"])

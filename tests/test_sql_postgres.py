@@ -157,6 +157,12 @@ def test_times_beyond_python_have_postgres_forms(client):
     assert client.execute("SELECT CAST(%s::DATE AS VARCHAR)", ["0044-03-15 BC"]).fetchone() == ("0044-03-15 (BC)",)
 
 
+def test_a_parameter_keeps_its_nanoseconds(client):
+    moment = "2024-01-01 00:00:00.123456789"
+    query = f"SELECT count(*) FROM (SELECT TIMESTAMP_NS '{moment}' AS ts) WHERE ts = %s"
+    assert client.execute(query, [moment]).fetchone() == (1,)
+
+
 def test_random_parameters_come_back_unchanged(client):
     draw = random.Random(8)
 

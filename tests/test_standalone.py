@@ -1,6 +1,5 @@
 """With no upstream, precis keeps what the workload needs of the samples that are pushed, and answers as Prometheus."""
 
-import math
 import random
 import time
 
@@ -146,6 +145,7 @@ def test_a_query_outside_the_plan_says_why(counting):
     assert fates(counting)["unplanned"] == 1
     for text, end, cause in [
         ("c", START, "no query of the workload keeps all of"),
+        ('{__name__="a", __name__!="b"}', START, "no query of the workload keeps all of"),
         ("max_over_time(a[2h])", START + 6 * HOUR, "are not kept"),
         ("sum(count_over_time(a[2h]))", START + 3 * HOUR, "are not kept"),
     ]:
@@ -183,6 +183,27 @@ def test_past_the_memory_limit_new_series_are_refused_and_old_ones_go_on(start):
     stored = fates(precis)["stored"]
     precis.restart()
     assert len(precis.get("/api/v1/series?match[]=m").json()["data"]) == stored - 1
+
+
+def test_series_that_have_gone_make_room_for_those_that_were_refused(start):
+    precis = start(Precis(None, "--memory-limit", "2MiB", "--allowed-lateness", "1m", workload=declared("count(m)")))
+    while precis.push(*(series("m", [(START, 1)], n=f"{time.time()}-{n}") for n in range(200))).status == 204:
+        pass
+    rollout = lambda at: precis.push(*(series("m", [(at, 1)], new=str(n)) for n in range(200)))  # noqa: E731
+    assert rollout(START + 2 * HOUR).status == 400
+    taken(rollout(START + 2 * HOUR + 15))
+    assert only_value(precis.ask(Query("count(m)", START + 2 * HOUR + 15))) == 200
+
+
+def test_queries_of_empty_times_never_crowd_out_writes(start):
+    text = "sum_over_time(m[1d])"
+    precis = start(Precis(None, "--memory-limit", "2MiB", workload=declared(text, deployment=NO_RAW_DATA)))
+    taken(precis.push(series("m", every(15, START + 15, START + HOUR, lambda _: 1))))
+    for day in range(2, 30):
+        for end in (START + day * 24 * HOUR, START - day * 24 * HOUR):
+            assert precis.ask(Query(text, end)).json()["data"]["result"] == []
+    taken(precis.push(series("m", [(START + HOUR + 15, 1)], new="one")))
+    assert only_value(precis.ask(Query(f"sum({text})", START + 2 * HOUR))) == 241
 
 
 def test_a_tie_is_settled_and_variables_are_listed(start):
@@ -239,9 +260,10 @@ def test_a_real_prometheus_pushes_a_real_node_exporter(start, message):
 
     scrapes = "sum(count_over_time(node_load1[1m])) or vector(0)"
     eventually(lambda: only_value(precis.ask(Query(scrapes, time.time()))) >= 3, 120)
-    end = math.floor(time.time() * 1000) / 1000
+    last_scrape = lambda: only_value(precis.ask(Query("max(timestamp(node_load1)) or vector(0)", time.time())))  # noqa: E731
+    end = eventually(last_scrape, 120)
     # The sender keeps the order of its scrapes, so a later one shows that all up to `end` have come.
-    eventually(lambda: only_value(precis.ask(Query("timestamp(node_load1)", time.time()))) > end, 120)
+    eventually(lambda: last_scrape() > end, 120)
     for text in texts:
         assert precis.ask(Query(text, end)).json()["data"]["result"]
         served(precis, prometheus, Query(text, end))

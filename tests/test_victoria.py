@@ -192,9 +192,12 @@ def test_panels_share_one_read_of_their_newest_steps(victoria, shim_for, precis_
         f'sum by (job) (rate(requests_total{{instance=~"d.-[02]"}}[5m])) / {total}',
         'sum(rate(requests_total{job="none"}[5m]))',
     ]
+    began = time.monotonic()
     for promql in panels:
         delegated(precis, victoria, Query(promql, now - 50 * MINUTE, 3 * HOUR, 60))
     for end in (now - 40 * MINUTE, now - 20 * MINUTE):  # The first shows precis which labels are wanted.
+        # Uneven gaps, so that precis sees no rhythm and reads nothing ahead.
+        time.sleep(2 * (time.monotonic() - began) * (end == now - 20 * MINUTE))
         shim.calls.clear()
         for promql in panels:
             reused(precis, victoria, Query(promql, end, 3 * HOUR, 60), AUTO)

@@ -72,19 +72,19 @@ void RecordReader::read_archive(absl::FunctionRef<void(ArchiveReader&)> load) {
 }
 
 std::optional<std::string> RecordReader::next() {
-  const auto damaged = [this] {
+  // After a power cut, the sectors at the end of a file may never have been written.
+  const auto torn_or_fail = [this](std::uint64_t end) -> std::optional<std::string> {
+    constexpr std::uint64_t kSector = 512;
+    const std::uint64_t from = std::max(offset_, (end - 1) / kSector * kSector);
+    if (file_.read(from, size_ - from).find_first_not_of('\0') == std::string::npos) return std::nullopt;
     fail(ErrorCode::Corrupt, fmt::format("the record at byte {} does not match its checksum", offset_));
   };
   Frame frame{};
   if (file_.read(offset_, sizeof frame).copy(reinterpret_cast<char*>(&frame), sizeof frame) < sizeof frame) return {};
-  if (frame.length_checksum != checksum_of(frame.length)) {
-    // After a power cut a file may have grown by blocks that were never written.
-    if (file_.read(offset_, size_ - offset_).find_first_not_of('\0') == std::string::npos) return {};
-    damaged();
-  }
+  if (frame.length_checksum != checksum_of(frame.length)) return torn_or_fail(offset_ + sizeof frame);
   if (offset_ + sizeof frame + frame.length > size_) return {};
   std::string record = file_.read(offset_ + sizeof frame, frame.length);
-  if (frame.checksum != checksum_of(record)) damaged();
+  if (frame.checksum != checksum_of(record)) return torn_or_fail(offset_ + sizeof frame + frame.length);
   offset_ += sizeof frame + frame.length;
   return record;
 }

@@ -97,7 +97,9 @@ bool Feed::follows_into(Interval doubtful) const {
 
 bool Feed::read_tail(Interval doubtful, const Sighting& sighting, const Cancellation& cancellation) {
   const Interval window{coverage_.followed().from, doubtful.to};
-  if (window == coverage_.followed() && settled_appends_ && settled_appends_ == sighting.settled_appends) {
+  if (pushes_.read_until < window.from) return false;
+  if (window == coverage_.followed() && pushes_.read_until == kLatest && settled_appends_ &&
+      settled_appends_ == sighting.settled_appends) {
     const auto lock = cancellation.lock(data_mutex_);
     coverage_.confirm(window, sighting.began, sighting.sealed_before);
     pushes_.note_read(sighting.began, sighting);
@@ -108,8 +110,8 @@ bool Feed::read_tail(Interval doubtful, const Sighting& sighting, const Cancella
       std::ranges::none_of(table_.order(), [&](Slot slot) { return table_[slot].data.last_time() >= doubtful.from; });
   if (lapsed) return false;
   const Instant began = Clock::now();
-  auto fetched =
-      tail_reader_.read(matchers(), window, table_, volume(), reader_, sighting.profile->config, cancellation);
+  auto fetched = tail_reader_.read(matchers(), window, table_, pushes_.read_until, volume(), reader_,
+                                   sighting.profile->config, cancellation);
   if (!fetched) return false;
   ++meters_.tail_reads;
   apply(window, *std::move(fetched), began, sighting, cancellation);
@@ -294,12 +296,12 @@ bool Feed::is_as_of(const Sighting& sighting) const {
   return history_epoch_ == sighting.history_epoch && out_of_order_epoch_ == sighting.out_of_order_epoch;
 }
 
-void Feed::save(ArchiveWriter& archive) const { archive(newest_.load(), coverage_, table_); }
+void Feed::save(ArchiveWriter& archive) const { archive(newest_.load(), pushes_.read_until, coverage_, table_); }
 
 void Feed::restore(ArchiveReader& archive, const Sighting& sighting, bool took_out_of_order, Instant until) {
   const std::scoped_lock lock(changing_, data_mutex_);
   newest_ = archive.take<Time>();
-  archive(coverage_, table_);
+  archive(pushes_.read_until, coverage_, table_);
   history_epoch_ = sighting.history_epoch;
   out_of_order_epoch_ = sighting.out_of_order_epoch - (took_out_of_order ? 1 : 0);
   want(kAllTime, until);

@@ -48,6 +48,7 @@ bool PushStream::concerns(const WriteBatch& batch, const promql::Matchers& match
 void PushStream::note_read(Instant began, const Sighting& sighting) {
   profile_ = sighting.profile;
   read_at_ = began;
+  read_until = kLatest;
   newest_at_read_ = sighting.newest;
   complete_until_.reset();
 }
@@ -81,6 +82,7 @@ Interval PushStream::continue_series(StoredSeries& series, Samples samples, Inte
           std::bit_cast<std::uint64_t>(held.front().value) != std::bit_cast<std::uint64_t>(sample.value))
         doubt();
     } else if (series.data.last_time() >= followed.from && sample.time - series.data.last_time() <= gap + (gap / 2)) {
+      read_until = std::min(read_until, series.data.last_time());
       series.data.add(sample);
       added = added.hull({sample.time, sample.time});
     } else {

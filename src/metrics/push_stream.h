@@ -20,6 +20,8 @@ class PushStream {
   void note_read(Instant began, const Sighting& sighting);
   void doubt() { doubted_at_ = Clock::now(); }
   bool is_live() const;
+  // Later samples may rest on pushes alone, so the next read must begin before this.
+  Time read_until = kLatest;
 
   std::vector<SeriesChange> extend(SeriesTable& table, const promql::Matchers& matchers, Interval followed,
                                    const WriteBatch& batch);

@@ -64,11 +64,11 @@ void TailReader::list_series(const promql::Matchers& matchers, Interval window, 
 }
 
 std::optional<std::vector<Fetched>> TailReader::read(const promql::Matchers& matchers, Interval window,
-                                                     const SeriesTable& table, planner::Volume volume,
+                                                     const SeriesTable& table, Time read_until, planner::Volume volume,
                                                      RemoteReader& reader, const ServerConfig& config,
                                                      const Cancellation& cancellation) {
   if (config.exports) return std::nullopt;  // There a series may also grow before its last sample.
-  const auto last_time = [&](Slot slot) { return table[slot].data.last_time(); };
+  const auto last_time = [&](Slot slot) { return std::min(table[slot].data.last_time(), read_until); };
   std::vector<Time> last_times;
   for (const Slot slot : table.order()) {
     if (last_time(slot) >= window.from) last_times.push_back(last_time(slot));

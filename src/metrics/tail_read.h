@@ -25,11 +25,11 @@ struct Fetched {
 // is read over the whole window.
 class TailReader {
  public:
-  // `table` holds every series' samples in `window` as of some earlier read. Returns whatever may differ now, or
-  // nothing if a plain read is cheaper or this one proves nothing.
+  // `table` holds every series' samples in `window` as of some earlier read, and perhaps more after `read_until`.
+  // Returns whatever may differ now, or nothing if a plain read is cheaper or this one proves nothing.
   std::optional<std::vector<Fetched>> read(const promql::Matchers& matchers, Interval window, const SeriesTable& table,
-                                           planner::Volume volume, RemoteReader& reader, const ServerConfig& config,
-                                           const Cancellation& cancellation);
+                                           Time read_until, planner::Volume volume, RemoteReader& reader,
+                                           const ServerConfig& config, const Cancellation& cancellation);
 
   // Call when slots have been freed.
   void forget_listing() { listing_hash_.reset(); }

@@ -146,7 +146,7 @@ class WriteBatch::Parser {
     const std::size_t start = out.size();
     std::size_t size = 0;
     for (const auto [name, value] : labels_) size += name.size() + value.size() + 2;
-    require_within(start + size, 4 * kMessageBytesLimit, "bytes of labels");
+    require_within(start + size, kMessageBytesLimit, "bytes of labels");
     out.resize(start + size);
     char* const first = out.data() + start;
     for (char* next = first; const auto [name, value] : labels_) {
@@ -180,6 +180,13 @@ class WriteBatch::Parser {
   std::optional<std::string_view> pending_name_;
   std::uint32_t histograms_ = 0;
 };
+
+std::size_t WriteRequest::working_bytes() const {
+  std::size_t size = 0;
+  snappy::GetUncompressedLength(compressed.data(), compressed.size(), &size);
+  // Version 2.0 names each text once, however many series have it.
+  return size > kMessageBytesLimit ? 0 : size * (protocol == WriteProtocol::V1 ? 2 : 8);
+}
 
 WriteBatch::WriteBatch(const WriteRequest& request) {
   const std::string message = uncompressed(request.compressed);

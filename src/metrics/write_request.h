@@ -17,6 +17,9 @@ struct WriteRequest {
 
   WriteProtocol protocol;
   std::string_view compressed;
+
+  // About how much memory its decoding takes.
+  std::size_t working_bytes() const;
 };
 
 struct WrittenSeries {

@@ -209,7 +209,8 @@ class Conversation {
         samples.emplace_back(sample_of(type)).stays_open = asked;
       }
       for (const auto& [number, name] : backend_.parameter_types(with_arguments(query_of(statement), samples))) {
-        parameters.at(number - 1) = wire_type_of(name);
+        // Postgres's types end at microseconds. Left as text, the value is cast by DuckDB itself.
+        if (!name.ends_with("_NS")) parameters.at(number - 1) = wire_type_of(name);
       }
     };
     const auto at_first = open();

@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "http/origin.h"
 #include "metrics/protobuf.h"
 #include "metrics/upstream.h"
 
@@ -18,8 +19,7 @@ constexpr std::size_t kQueryReplyBytesLimit = 256 << 20;
 constexpr std::size_t kWriteReplyBytesLimit = 1 << 20;
 
 Endpoint endpoint_of(const Upstream& upstream, const std::string& path) {
-  const std::string base = upstream.url.substr(0, upstream.url.find_last_not_of('/') + 1);
-  return {upstream.client, upstream.credentials, path, base + path};
+  return {upstream.client, upstream.credentials, path, http::origin_of(upstream.url) + path};
 }
 
 std::string ask_upstream(const Endpoint& api, const metrics::QueryRequest& request, const Cancellation& cancellation) {

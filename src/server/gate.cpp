@@ -27,7 +27,8 @@ http::Response Gate::handle(http::Request& request, const Cancellation& cancella
 http::Response Gate::admit(http::Request& request, const Cancellation& cancellation, const http::Handler& next) {
   const std::string_view path = request.path();
   if (path == "/precis/ready") return with_body("text/plain", "ready\n");
-  if (access_.has_token()) {
+  // A browser cannot show a token when it navigates, and the page itself holds no data.
+  if (access_.has_token() && path != "/precis" && path != "/precis/") {
     access_.set_token_apart(request);
     if (const Result<void> allowed = access_.check(request); !allowed) {
       ++refused_token_;

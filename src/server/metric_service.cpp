@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "http/origin.h"
 #include "rules/ruler.h"
 #include "rules/upstream_ends.h"
 #include "server/listing_endpoint.h"
@@ -58,7 +59,7 @@ MetricService::MetricService(ServeOptions options, const Access& access, const p
   backend_ = std::move(service);
   proxy_.emplace(upstream, running, access);
   if (!has_rules) return;
-  if (options.rules.external_url.empty()) options.rules.external_url = options.upstream.url;
+  if (options.rules.external_url.empty()) options.rules.external_url = http::origin_of(options.upstream.url);
   const rules::Upstream ends{upstream, options.upstream.url, credentials};
   ruler_ = std::make_unique<rules::Ruler>(options.rules, query_end(running, ends), write_end(ends, options.rules));
 }

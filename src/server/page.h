@@ -19,6 +19,7 @@ class Page {
   Page(const PageOptions& options, http::Handler routes);
 
   http::Response handle(http::Request& request, const Cancellation& cancellation);
+  void reload_token() { operator_access_.reload(); }
 
  private:
   class Visit;

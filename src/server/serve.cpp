@@ -1,12 +1,12 @@
 #include "server/serve.h"
 
-#include <re2/re2.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
 
 #include <csignal>
 #include <filesystem>
 
+#include "http/origin.h"
 #include "http/server.h"
 #include "promql/memory_budget.h"
 #include "server/gate.h"
@@ -55,13 +55,6 @@ void reload_workload(const ServeOptions& options, const planner::Workload& first
   const std::function<void()> commit_tables = tables != nullptr ? tables->prepare_workload(next) : nullptr;
   if (metrics != nullptr) metrics->backend().redeclare(next);
   if (commit_tables) commit_tables();
-}
-
-// A path may hold a tenant's secret, and a password may stand before the host.
-std::string origin_of(const std::string& url) {
-  std::string scheme;
-  std::string host;
-  return RE2::PartialMatch(url, "^([^/]*//)(?:.*@)?([^/]*)", &scheme, &host) ? scheme + host : "";
 }
 
 // The usual soft limit of 1,024 is less than the connections that are allowed.
@@ -137,6 +130,8 @@ Result<void> serve(const ServeOptions& options) {
     }
     if (!options.rules.files.empty()) reloader.add("rules", [&] { return metrics->reload_rules(); });
     if (access.has_token()) reloader.add("token", [&] { return attempt([&] { access.reload(); }); });
+    if (!options.page_token_file.empty())
+      reloader.add("page token", [&] { return attempt([&] { page.reload_token(); }); });
     if (scheme == "https") {
       reloader.add("certificate", [&] {
         return attempt([&] {
@@ -154,7 +149,7 @@ Result<void> serve(const ServeOptions& options) {
         });
     log_event(spdlog::level::info, "listening",
               {{"url", scheme + "://" + listener->address()},
-               {"upstream", origin_of(options.upstream.url)},
+               {"upstream", http::origin_of(options.upstream.url)},
                {"data_dir", options.data_folder}});
     for (int signal = 0; sigwait(&awaited, &signal) == 0 && signal == SIGHUP;) reloader.reload_all();
     spdlog::info("finishing the requests in flight");

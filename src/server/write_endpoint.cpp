@@ -4,6 +4,7 @@
 #include <absl/strings/match.h>
 #include <fmt/format.h>
 
+#include "promql/memory_budget.h"
 #include "server/identity.h"
 
 namespace precis::server {
@@ -60,7 +61,10 @@ http::Response take_remote_write(http::Request& request, metrics::Backend& backe
   if (!request.body.gather(metrics::WriteRequest::kBytesLimit))
     return plain_refusal(413, "a remote write may hold at most 32 MiB");
 
-  const auto receipt = backend.write(identity_of_sender(request.headers), {*protocol, request.body.start});
+  const metrics::WriteRequest sent{*protocol, request.body.start};
+  const std::shared_ptr<void> memory = promql::MemoryBudget::hold(sent.working_bytes());
+  if (!memory) return plain_refusal(503, "the request does not fit in what is free of --memory-limit");
+  const auto receipt = backend.write(identity_of_sender(request.headers), sent);
   http::Response response = response_to(receipt);
   if (protocol == WriteProtocol::V2) {
     response.headers.add("X-Prometheus-Remote-Write-Samples-Written",

@@ -144,12 +144,12 @@ planner::Choice FixedPlan::borrow(const planner::Demand& demand, const promql::E
   const auto [first, last] = ways_.equal_range(demand.source);
   for (const planner::Choice& way :
        std::ranges::subrange(first, last) | std::views::values | std::views::filter(can_narrow)) {
-    const Retention& kept = *std::ranges::find(
-        retentions_, promql::print(promql::matchers_within(selector.get<promql::Selector>(), way.filter)),
-        &Retention::selector);
+    const std::string key = promql::print(promql::matchers_within(selector.get<promql::Selector>(), way.filter));
+    const auto kept = std::ranges::find(retentions_, key, &Retention::selector);
+    if (kept == retentions_.end()) continue;
     const bool has_panes = reads_panes(demand, way) && !way.keys && !way.forms.front().sketch &&
                            way.forms.front().family == summary::exact_family(demand.measure().intent);
-    const Millis reach = has_panes ? kept.reach + 1 : kept.raw_reach;
+    const Millis reach = has_panes ? kept->reach + 1 : kept->raw_reach;
     if (reach <= longest) continue;
     longest = reach;
     found = has_panes ? way : planner::Choice{.filter = way.filter};

@@ -51,8 +51,14 @@ Inbox::Inbox(const std::string& selector, Time unknown_until, metrics::DerivedSt
 std::string Inbox::loss_under(const Retention* next) const {
   if (table_.order().empty()) return "";
   if (next == nullptr) return "the samples of " + retention_.selector;
+  const auto shortens = [&](Millis Retention::* span) {
+    return next->*span < retention_.*span && next->*span < last_time_ - first_time_;
+  };
+  if (shortens(&Retention::reach) || shortens(&Retention::raw_reach))
+    return "the older history of " + retention_.selector;
+  const bool has_all_samples = released_until_ < std::max(first_time_, aged_at_ - retention_.reach);
   for (const planner::Choice& choice : retention_.panes) {
-    if (holds_like(next->panes, choice) || retention_.raw_reach >= retention_.reach) continue;
+    if (holds_like(next->panes, choice) || (has_all_samples && next->raw_reach >= next->reach)) continue;
     return fmt::format("the {} panes of {}", choice.forms.front().name(), retention_.selector);
   }
   return "";
@@ -98,6 +104,7 @@ metrics::SeriesData::Added Inbox::add(Slot slot, summary::Sample sample) {
   const Interval moment{sample.time, sample.time};
   series.seen = series.seen.hull(moment);
   first_time_ = std::min(first_time_, sample.time);
+  last_time_ = std::max(last_time_, sample.time);
   if (changes_.empty() || changes_.back().slot != slot) changes_.push_back({slot, {}});
   changes_.back().times = changes_.back().times.hull(moment);
   ++unmeasured_samples_;
@@ -157,6 +164,14 @@ void Inbox::age(const Watermark& watermark) {
   measure();
 }
 
+void Inbox::drop_empty_panes() {
+  for (const Chain& chain : chains_) {
+    const Millis width = chain.panes->choice.pane;
+    chain.panes->invalidate({id(), {kEarliest, first_time_ - width}});
+    chain.panes->invalidate({id(), {std::max(last_time_, released_until_) + width, kLatest}});
+  }
+}
+
 void Inbox::measure() {
   volume_ = measure_table().volume;
   unmeasured_samples_ = unmeasured_bytes_ = 0;
@@ -177,7 +192,7 @@ void Inbox::require(Interval span) {
 }
 
 void Inbox::save(ArchiveWriter& archive) const {
-  archive(retention_, first_time_, released_until_, aged_at_, table_);
+  archive(retention_, first_time_, last_time_, released_until_, aged_at_, table_);
   archive.count(chains_.size());
   for (const Chain& chain : chains_) {
     archive(chain.panes->choice, chain.built_until, chain.final_until);
@@ -186,7 +201,7 @@ void Inbox::save(ArchiveWriter& archive) const {
 }
 
 void Inbox::load(ArchiveReader& archive) {
-  archive(retention_, first_time_, released_until_, aged_at_, table_);
+  archive(retention_, first_time_, last_time_, released_until_, aged_at_, table_);
   for (std::size_t left = archive.count(); left > 0; --left) {
     Chain& chain = add_chain(archive.take<planner::Choice>());
     archive(chain.built_until, chain.final_until);

@@ -24,6 +24,9 @@ class Inbox final : public metrics::SeriesStore, public std::enable_shared_from_
   Inbox(const std::string& selector, Time unknown_until, metrics::DerivedStore& derived, metrics::Meters& meters);
 
   const Retention& retention() const { return retention_; }
+  // About what a new series takes, with its labels and first samples.
+  static constexpr std::size_t kNewSeriesBytes = 800;
+
   // What it would lose for good under another retention, in words. Empty if nothing.
   std::string loss_under(const Retention* next) const;
   void retain(Retention retention);
@@ -34,6 +37,9 @@ class Inbox final : public metrics::SeriesStore, public std::enable_shared_from_
   bool holds(metrics::Slot slot, summary::Sample sample) const;
   // Builds the panes that the watermark has passed, and lets go of what it has left behind.
   void end_batch(const Watermark& watermark);
+
+  // Those that queries have made for times before the first sample or after the last.
+  void drop_empty_panes();
 
   // New series must be sorted in before anything is read.
   void sort() { table_.sort(); }
@@ -57,7 +63,8 @@ class Inbox final : public metrics::SeriesStore, public std::enable_shared_from_
   metrics::DerivedStore& derived_;
   Retention retention_;
   std::vector<Chain> chains_;
-  Time first_time_;      // No sample was ever pushed before it.
+  Time first_time_;  // No sample was ever pushed before it.
+  Time last_time_ = kEarliest;
   Time released_until_;  // The raw samples up to here are gone.
   Time aged_at_ = kEarliest;
 

@@ -85,7 +85,7 @@ class Receiver::Delivery {
       if (!slot) {
         const promql::Labels labels = promql::Labels::from_bytes(series_.labels);
         if (!matches(inbox->matchers(), labels)) continue;
-        if (!admission_.takes_new_series) refusal_ = Fate::NoRoom;
+        if (new_series_++ >= admission_.new_series) refusal_ = Fate::NoRoom;
         if (!is_storable(labels)) refusal_ = Fate::BadLabels;
       }
       targets_.push_back({source, inbox, slot});
@@ -93,8 +93,10 @@ class Receiver::Delivery {
   }
 
   Fate fate_of(summary::Sample sample) {
-    if (refusal_) return *refusal_;
     if (sample.time > admission_.wall + kFurthestAhead) return targets_.empty() ? Fate::Unplanned : Fate::Future;
+    // Time must go on all the same, or the series that these replace would never leave.
+    if (refusal_ == Fate::NoRoom) targets_.front().source->watermark.note(sample.time);
+    if (refusal_) return *refusal_;
     receiver_.newest_received_ = std::max(receiver_.newest_received_, sample.time);
     for (const auto& [source, inbox, slot] : targets_) {
       if (sample.time >= source->watermark.sealed_before) continue;
@@ -123,6 +125,7 @@ class Receiver::Delivery {
   const Admission& admission_;
   Source* const unnamed_;
   std::vector<Source*> touched_;
+  std::uint64_t new_series_ = 0;
   metrics::Receipt receipt_;
   // Of the series at hand.
   metrics::WrittenSeries series_{};

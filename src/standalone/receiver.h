@@ -12,7 +12,7 @@ namespace precis::standalone {
 struct Admission {
   Time wall = 0;
   Millis allowed_lateness = 0;
-  bool takes_new_series = true;
+  std::uint64_t new_series = 0;  // How many there is room for.
 };
 
 // Sorts pushed samples into the inboxes of the plan. The caller keeps each change apart from all other use.

@@ -63,8 +63,8 @@ class Service::State {
     const metrics::WriteBatch batch(request);
     std::unique_lock turn(writing_);
     if (!journal_.can_append()) checkpoint();
-    if (!has_room(1)) fail(ErrorCode::Unavailable, "what the workload keeps has outgrown --memory-limit");
-    const Admission admission{wall_time(), lateness_, has_room(kShareForNewSeries)};
+    if (room(1) == 0) fail(ErrorCode::Unavailable, "what the workload keeps has outgrown --memory-limit");
+    const Admission admission{wall_time(), lateness_, room(kShareForNewSeries) / Inbox::kNewSeriesBytes};
     const Journal::Promise promise = journal_.append(request, admission);
     metrics::Receipt receipt;
     const promql::MemoryBudget::Overdraft overdraft;
@@ -109,16 +109,20 @@ class Service::State {
     return found;
   }
 
-  // Drops the cached state that is old, or all of it if it stands in the way. Says whether there is room then.
-  bool has_room(double share) {
-    const auto fits = [&] {
-      return static_cast<double>(meters.total_bytes()) <= share * static_cast<double>(settings_.memory_limit);
-    };
-    if (const Instant now = Clock::now(); !fits() || now > swept_at_.load() + std::chrono::minutes(1)) {
-      derived_.sweep(fits() ? kCacheLife : Clock::duration());
+  // The bytes that are free of this share of the limit, once cached state that is old or in the way has gone.
+  std::uint64_t room(double share) {
+    const auto allowed = static_cast<std::uint64_t>(share * static_cast<double>(settings_.memory_limit));
+    const auto free = [&] { return allowed - std::min<std::uint64_t>(allowed, meters.total_bytes()); };
+    if (free() == 0) {
+      derived_.sweep({});
+      change([&] {
+        for (const auto& [selector, inbox] : receiver_.inboxes()) inbox->drop_empty_panes();
+      });
+    } else if (const Instant now = Clock::now(); now > swept_at_.load() + std::chrono::minutes(1)) {
+      derived_.sweep(kCacheLife);
       swept_at_ = now;
     }
-    return fits();
+    return free();
   }
 
   std::shared_ptr<const FixedPlan> plan() const { return plan_; }
@@ -204,10 +208,10 @@ Result<Answer> Service::answer(const http::Headers& /*identity*/, const metrics:
   const auto evaluate = [&] { return state_->answer(request, cancellation); };
   Result<Answer> answer = attempt(evaluate);
   if (!answer && promql::MemoryBudget::is_shortage(answer.error())) {
-    state_->has_room(0);
+    state_->room(0);
     answer = attempt(evaluate);
   }
-  state_->has_room(1);
+  state_->room(1);
   return answer;
 }
 
