@@ -1,7 +1,6 @@
 #include "metrics/push_stream.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "promql/value.h"
 
@@ -12,14 +11,6 @@ namespace {
 constexpr auto kReadEvery = std::chrono::minutes(5);
 constexpr auto kSilenceLimit = std::chrono::minutes(1);
 
-// Valid until the thread's next call.
-Samples samples_in(const SeriesData& data, Interval span) {
-  thread_local std::vector<Sample> samples;
-  samples.clear();
-  data.read(span, samples);
-  return samples;
-}
-
 struct Pace {
   Millis gap = 0;  // To its next sample. Zero if that is not known.
   bool has_ended = false;
@@ -27,7 +18,9 @@ struct Pace {
 
 Pace pace_of(const SeriesData& data) {
   const Millis usual = data.spacing();
-  const Samples last = samples_in(data, {data.last_time() - (4 * usual), kLatest});
+  thread_local std::vector<Sample> last;
+  last.clear();
+  data.read({data.last_time() - (4 * usual), kLatest}, last);
   Pace pace{usual, !last.empty() && promql::is_absent(last.back().value)};
   for (std::size_t index = 1; index < last.size(); ++index) {
     pace.gap = std::min(pace.gap, last[index].time - last[index - 1].time);
@@ -74,18 +67,12 @@ Interval PushStream::continue_series(StoredSeries& series, Samples samples, Inte
   Interval added;
   const Millis gap = pace_of(series.data).gap;
   for (const Sample sample : samples) {
-    if (!followed.contains(sample.time)) {
-      doubt();
-    } else if (sample.time <= series.data.last_time()) {
-      const Samples held = samples_in(series.data, {sample.time, sample.time});
-      if (held.empty() ||
-          std::bit_cast<std::uint64_t>(held.front().value) != std::bit_cast<std::uint64_t>(sample.value))
-        doubt();
-    } else if (series.data.last_time() >= followed.from && sample.time - series.data.last_time() <= gap + (gap / 2)) {
-      read_until = std::min(read_until, series.data.last_time());
+    const Time last = series.data.last_time();
+    if (followed.contains({last, sample.time}) && sample.time > last && sample.time - last <= gap + (gap / 2)) {
+      read_until = std::min(read_until, last);
       series.data.add(sample);
       added = added.hull({sample.time, sample.time});
-    } else {
+    } else if (!series.data.holds(sample)) {
       doubt();
     }
   }

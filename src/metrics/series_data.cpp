@@ -95,6 +95,12 @@ void SeriesData::read(Interval span, std::vector<Sample>& out) const {
   if (span.to >= tail_from_) out.append_range(within(tail_, span));
 }
 
+bool SeriesData::holds(Sample sample) const {
+  std::vector<Sample> held;
+  read({sample.time, sample.time}, held);
+  return !held.empty() && same(held.front(), sample);
+}
+
 // True also for a gap inside a chunk or the tail, which must be split before anything can go there.
 bool SeriesData::may_hold(Interval span) const {
   const auto chunk = first_chunk_in(span);

@@ -17,6 +17,9 @@ class SeriesData {
   // Appends the samples in `span`.
   void read(Interval span, std::vector<Sample>& out) const;
 
+  // With the very same bits.
+  bool holds(Sample sample) const;
+
   // A short read waits mostly for memory. These ask for it ahead of time: the first well ahead, the second nearer.
   void prefetch_index(Interval span) const;
   void prefetch_chunks(Interval span) const;

@@ -59,8 +59,7 @@ FixedPlan::FixedPlan(planner::Workload workload, const PastPlans& past, Millis a
   planner::Plan plan = search(past, {});
   for (auto [declared, chosen] : std::views::zip(declarations_.queries() | std::views::keys, plan.queries)) {
     const std::string key = key_of(*declared);
-    const planner::QueryPlan& part =
-        parts_.emplace(key, past.contains(key) ? past.at(key) : std::move(chosen)).first->second;
+    const planner::QueryPlan& part = parts_.emplace(key, past.contains(key) ? past.at(key) : chosen).first->second;
     const Result<void> added =
         attempt([&] { add_retentions(*declared, part, std::max(allowed_lateness, kLeastMargin)); });
     if (!added) declared->refuse(added.error().message);

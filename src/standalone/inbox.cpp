@@ -4,7 +4,6 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <bit>
 
 #include "base/archive.h"
 #include "base/prefetch.h"
@@ -109,13 +108,6 @@ metrics::SeriesData::Added Inbox::add(Slot slot, summary::Sample sample) {
   changes_.back().times = changes_.back().times.hull(moment);
   ++unmeasured_samples_;
   return added;
-}
-
-bool Inbox::holds(Slot slot, summary::Sample sample) const {
-  std::vector<summary::Sample> held;
-  table_[slot].data.read({sample.time, sample.time}, held);
-  return !held.empty() &&
-         std::bit_cast<std::uint64_t>(held.front().value) == std::bit_cast<std::uint64_t>(sample.value);
 }
 
 void Inbox::end_batch(const Watermark& watermark) {

@@ -34,7 +34,6 @@ class Inbox final : public metrics::SeriesStore, public std::enable_shared_from_
   std::optional<metrics::Slot> find(std::string_view label_bytes);
   metrics::Slot add_series(promql::Labels labels);
   metrics::SeriesData::Added add(metrics::Slot slot, summary::Sample sample);
-  bool holds(metrics::Slot slot, summary::Sample sample) const;
   // Builds the panes that the watermark has passed, and lets go of what it has left behind.
   void end_batch(const Watermark& watermark);
 

@@ -100,7 +100,7 @@ class Receiver::Delivery {
     receiver_.newest_received_ = std::max(receiver_.newest_received_, sample.time);
     for (const auto& [source, inbox, slot] : targets_) {
       if (sample.time >= source->watermark.sealed_before) continue;
-      return slot && inbox->holds(*slot, sample) ? Fate::Repeated : Fate::Late;
+      return slot && inbox->table()[*slot].data.holds(sample) ? Fate::Repeated : Fate::Late;
     }
     Fate fate = targets_.empty() ? Fate::Unplanned : Fate::Repeated;
     for (const Source* noted = nullptr; auto& [source, inbox, slot] : targets_) {

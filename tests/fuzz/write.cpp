@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "fuzz.h"
 #include "metrics/write_request.h"
 #include "promql/labels.h"
