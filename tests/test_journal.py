@@ -101,7 +101,11 @@ def test_a_damaged_journal_is_refused_and_left_alone_and_a_torn_end_is_not_damag
     precis.restart()
     taken(precis.push(*batch(1)))
     acknowledged = journal_of(precis).read_bytes()
-    taken(precis.push(*batch(2)))
+    taken(
+        precis.push(
+            *batch(2), series("longer_than_a_sector", [(START, 1)], noise=random.Random(1).randbytes(999).hex())
+        )
+    )
     precis.stop()
     whole = journal_of(precis).read_bytes()
     flipped = lambda at: whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]  # noqa: E731

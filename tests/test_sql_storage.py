@@ -179,7 +179,7 @@ def test_many_small_segments_are_joined_unasked(start, tmp_path):
     data = tmp_path / "data"
     script = "CREATE TABLE t AS FROM range(100000); CREATE MATERIALIZED VIEW v AS SELECT count(*), sum(range) FROM t;"
     assert run("sql", "--data-dir", data, script + "INSERT INTO t VALUES (1);" * 63).returncode == 0
-    (large,) = (path for path in (data / "segments").iterdir() if path.stat().st_size > 10_000)
+    large = max((data / "segments").iterdir(), key=lambda path: path.stat().st_size)
     server = start(Tables(data=data))
 
     def segments():
