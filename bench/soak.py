@@ -70,7 +70,8 @@ class Soak:
         for self.newest in range(began - 5400, began + 1, INTERVAL):
             scrape(self.prometheus, self.newest)
         idle = self.precis.resident_bytes()
-        state = resident = 0.0
+        state = 0.0
+        growth = []
         with ThreadPoolExecutor(CLIENTS) as pool:
             clients = [pool.submit(self.browse, seed) for seed in range(CLIENTS)]
             try:
@@ -80,12 +81,14 @@ class Soak:
                         scrape(self.prometheus, self.newest + INTERVAL)
                         self.newest += INTERVAL
                     state = max(state, self.precis.metric("precis_state_bytes"))
-                    resident = max(resident, self.precis.resident_bytes() - idle)
+                    growth.append(self.precis.resident_bytes() - idle)
             finally:
                 self.has_ended.set()
         seen = sum((client.result() for client in clients), collections.Counter[str]())
         print(dict(seen), f"{self.precis.metric('precis_evictions_total'):.0f} evictions")
-        print(f"Limit {LIMIT >> 20} MiB; peak state {state / 2**20:.0f} MiB; peak growth {resident / 2**20:.0f} MiB")
+        usual, high, peak = np.percentile(growth, [50, 99, 100]) / 2**20
+        print(f"Limit {LIMIT >> 20} MiB; peak state {state / 2**20:.0f} MiB")
+        print(f"Growth of the resident size: median {usual:.0f}, 99th percentile {high:.0f}, peak {peak:.0f} MiB")
         return seen["compared"] > 0 and seen["summary"] > 0 and not seen["wrong"] and state <= LIMIT
 
 

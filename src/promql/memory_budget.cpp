@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/resident.h"
 #include "base/time.h"
 
 namespace precis::promql {
@@ -14,6 +15,7 @@ constexpr auto kNeedLasts = std::chrono::minutes(1);
 constexpr std::string_view kShortage = "state and other queries take up the memory limit";
 
 std::size_t limit = kDefaultLimit;
+std::size_t resident_at_start = 0;
 MemoryBudget::Gauges gauges;
 std::atomic<std::size_t> working = 0;
 std::atomic<std::size_t> refusals = 0;
@@ -32,10 +34,27 @@ std::size_t room_for_work() {
   return std::clamp(std::max(recent, working.load()), limit / 16, limit / 2);
 }
 
+// What the process holds beyond all that is counted: mostly the gaps that evictions leave in the allocators' pages.
+std::size_t uncounted_bytes() {
+  // A smaller limit would go to the threads' stacks alone.
+  constexpr std::size_t kLeastLimit = 64 << 20;
+  constexpr auto kMeasuredEvery = std::chrono::milliseconds(200);
+  static std::atomic<std::size_t> uncounted = 0;
+  static std::atomic<Instant> measured_at;
+  if (limit < kLeastLimit || state_bytes() < limit / 8) return 0;
+  if (const Instant now = Clock::now(); now > measured_at.load() + kMeasuredEvery) {
+    measured_at = now;
+    const std::size_t resident = resident_bytes();
+    uncounted = resident - std::min(resident, resident_at_start + state_bytes() + working);
+  }
+  return uncounted;
+}
+
 }  // namespace
 
 MemoryBudget::MemoryBudget(std::size_t bytes, Gauges state) {
   limit = bytes;
+  resident_at_start = resident_bytes();
   gauges = state;
 }
 
@@ -74,7 +93,9 @@ bool MemoryBudget::is_shortage(const Error& error) {
   return error.code == ErrorCode::Unavailable && error.message.ends_with(kShortage);
 }
 
-std::size_t MemoryBudget::room_for_state() { return limit - room_for_work(); }
+std::size_t MemoryBudget::room_for_state() {
+  return limit - std::min(room_for_work() + uncounted_bytes(), limit / 4 * 3);
+}
 std::size_t MemoryBudget::in_flight() { return working; }
 std::size_t MemoryBudget::shortages() { return refusals; }
 
