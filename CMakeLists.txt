@@ -81,16 +81,17 @@ set_source_files_properties(src/tables/aggregates.cpp src/tables/engine.cpp src/
                             src/sql/bound_plan.cpp src/sql/classify.cpp src/sql/executor.cpp src/sql/pipeline.cpp
                             PROPERTIES UNITY_GROUP duckdb)
 precis_folder(postgres precis_sql precis_http absl::time)
+precis_folder(spark precis_tables)
 precis_folder(standalone precis_metrics)
 precis_folder(rules precis_metrics ${XXHASH_LIBRARY})
 precis_folder(importer precis_metrics precis_sql)
-set_target_properties(precis_importer precis_rules precis_standalone PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(precis_importer precis_rules precis_spark precis_standalone PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 precis_folder(server precis_postgres precis_rules precis_standalone)
 include(cmake/page.cmake)
 
 file(GLOB commands CONFIGURE_DEPENDS src/cli/*_command.cpp)
 add_executable(precis src/cli/main.cpp src/cli/terminal.cpp ${commands})
-target_link_libraries(precis PRIVATE precis_importer precis_server CLI11::CLI11 ${EDIT_LIBRARY})
+target_link_libraries(precis PRIVATE precis_importer precis_server precis_spark CLI11::CLI11 ${EDIT_LIBRARY})
 # At each start the loader looks up 20,000 symbols of DuckDB's, and tries the libraries in this order.
 target_link_options(precis PRIVATE LINKER:${DUCKDB_LIBRARY},--as-needed)
 target_compile_definitions(precis PRIVATE CLI11_COMPILE PRECIS_VERSION="${PROJECT_VERSION}")

@@ -14,7 +14,7 @@ FLAGS_fuzz := -DCMAKE_CXX_COMPILER=$(CURDIR)/.env/bin/clang++-22 -DPRECIS_SANITI
   -DCMAKE_CXX_FLAGS="-O1 -g1 -isystem $(CURDIR)/.env/include" -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath,$(CURDIR)/.env/lib"
 SANITIZER ?= address
 
-.PHONY: build package demo test test-clone conformance fuzz sanitize bench soak lint format peers clean
+.PHONY: build package demo test test-clone test-spark conformance fuzz sanitize bench soak lint format peers spark clean
 
 build: build/release/build.ninja
 	.env/bin/ninja -C build/release precis
@@ -26,7 +26,7 @@ demo: build
 	scripts/peers.sh prometheus-3
 	.env/bin/python -m harness.demo
 
-test: build peers
+test: build peers spark
 	.env/bin/ninja -C build/release unit-tests promql-script
 	build/release/unit-tests --gtest_brief=1
 	$(PYTEST)
@@ -34,6 +34,10 @@ test: build peers
 # What a newcomer does, in a clone of the last commit with a toolchain of its own. Too slow for CI.
 test-clone:
 	scripts/test_clone.sh
+
+# With the cases on a real cluster that `make test` leaves out.
+test-spark: build spark
+	$(PYTEST) --in-full -n 0 tests/test_spark.py
 
 # All of what `make test` takes a sample of: every published query, and ten times the random expressions.
 conformance: build peers
@@ -55,7 +59,7 @@ sanitize: build/$(SANITIZER)/build.ninja peers
 	build/$(SANITIZER)/unit-tests --gtest_brief=1
 	PRECIS=$(CURDIR)/build/$(SANITIZER)/precis $(PYTEST) --newest-only
 
-bench: build
+bench: build spark
 	scripts/peers.sh prometheus-3 victoria-metrics
 	.env/bin/ninja -C build/release sketch-bench
 	.env/bin/python -m bench $(ONLY)
@@ -84,8 +88,13 @@ clean:
 	rm -rf build
 
 $(ENV): environment.yml
-	scripts/environment.sh
+	scripts/environment.sh $< $(@D)
 	touch $@
+
+# Optional, so the tests that need it skip where it cannot be had.
+spark: .tools/spark/.installed
+.tools/spark/.installed: spark-environment.yml
+	scripts/environment.sh $< $(@D) && touch $@ || echo "Leaving out Spark: it does not install here" >&2
 
 .PRECIOUS: build/%/build.ninja
 build/%/build.ninja: $(ENV)

@@ -13,6 +13,7 @@ STANDALONE = [
     "planning",
     "plan-accuracy",
     "views",
+    "spark",
     "victoria-metrics",
     "rules",
     "ingest",

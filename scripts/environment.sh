@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs environment.yml into .env with the first conda client on PATH, or with a fetched micromamba.
+# Usage: environment.sh FILE FOLDER
+# Installs the conda environment of FILE into FOLDER with the first conda client on PATH, or with a fetched micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -17,6 +18,6 @@ if [[ -z $client ]]; then
   export MAMBA_ROOT_PREFIX=$PWD/.tools/mamba
 fi
 
-echo "Installing the toolchain into .env with $client" >&2
-rm -rf .env
-CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$client" env create --quiet --prefix "$PWD/.env" --file environment.yml
+echo "Installing $1 into $2 with $client" >&2
+rm -rf "${2:?}"
+CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$client" env create --quiet --prefix "$PWD/$2" --file "$1"

@@ -20,5 +20,5 @@ export -f check
 # Some folders are checked as they are compiled, several files to a unit.
 {
   find build/release/CMakeFiles -name 'unity_*.cxx'
-  find src tests bench -name '*.cpp' | grep -vE '^src/(tables|sql|importer|rules|standalone)/'
+  find src tests bench -name '*.cpp' | grep -vE '^src/(tables|sql|importer|rules|spark|standalone)/'
 } | xargs -P "$(nproc)" -n 1 bash -euo pipefail -c 'check "$0"'

@@ -9,6 +9,7 @@
 
 #include "cli/command.h"
 #include "cli/terminal.h"
+#include "spark/cluster.h"
 #include "sql/keeper.h"
 #include "sql/session.h"
 
@@ -19,6 +20,7 @@ struct Options {
   std::string data_folder;
   std::optional<sql::Mode> mode = sql::Mode::Auto;
   std::optional<sql::Format> format = sql::Format::Table;
+  std::optional<std::string> spark_master;
   std::vector<std::string> scripts;
 };
 
@@ -51,9 +53,15 @@ class Shell {
         session_(database_, sql::Trust::Local),
         console_(*options.format),
         job_{Cancellation([] { return interrupted.load(); }),
-             std::bind_front(&ProgressLine::show, &console_.progress)} {}
+             std::bind_front(&ProgressLine::show, &console_.progress)} {
+    if (!options.spark_master) return;
+    job_.cluster = &cluster_.emplace(*options.spark_master, std::bind_front(&Console::report, &console_));
+  }
 
-  void run(const std::string& script) { session_.run(script, mode_, console_, job_); }
+  void run(const std::string& script) {
+    session_.run(script, mode_, console_, job_);
+    if (cluster_) tidy_up();
+  }
   void tidy_up() { sql::tidy_up(database_.store(), job_); }
 
   // Its name may have been mistyped.
@@ -77,7 +85,9 @@ class Shell {
 
   void run_prompt() {
     std::setlocale(LC_CTYPE, "");  // NOLINT(concurrency-mt-unsafe): the other threads are idle.
-    const sql::Keeper keeper(database_.store(), sql::Keeper::Compaction::Automatic);
+    // It would read here what the cluster is to read.
+    std::optional<sql::Keeper> keeper;
+    if (!cluster_) keeper.emplace(database_.store(), sql::Keeper::Compaction::Automatic);
     struct sigaction on_interrupt{};
     on_interrupt.sa_handler = [](int) { interrupted = true; };
     sigaction(SIGINT, &on_interrupt, nullptr);
@@ -110,6 +120,7 @@ class Shell {
   bool was_missing_;
   sql::Session session_;
   Console console_;
+  std::optional<spark::Cluster> cluster_;
   tables::Job job_;
 };
 
@@ -141,6 +152,8 @@ const Command kSql("sql", "Run SQL over the tables", [](CLI::App& flags) -> Acti
   flags.add_option("--data-dir", options->data_folder, "The folder of the tables")->type_name("DIR")->required();
   add_choice(flags, "--mode", options->mode, sql::kModeNames, "strict: only from views; raw: never from views");
   add_choice(flags, "--format", options->format, sql::kFormatNames, "How to print results");
+  flags.add_option("--spark", options->spark_master, "Have this Spark cluster read the segments that lack state")
+      ->type_name("MASTER");
   flags.add_option("STATEMENTS", options->scripts, "Without them: standard input, or a prompt")
       ->type_name("")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);

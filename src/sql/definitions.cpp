@@ -30,6 +30,26 @@ tables::Backfill backfill_view(tables::Store& store, const std::string& table, c
                           [&](const View& view, const tables::Segment&) { return named(name)(view); });
 }
 
+// How far the backfill of a view has come.
+struct Filling {
+  std::size_t built = 0;
+  std::size_t missing = 0;
+};
+
+Filling filling_of(const tables::Table& table, absl::FunctionRef<bool(const View&)> is_part) {
+  Filling filling;
+  for (const View& view : table.views | std::views::filter(is_part)) {
+    for (const tables::SegmentPtr& segment : table.segments) {
+      if (segment->state_for(view)) {
+        ++filling.built;
+      } else if (table.needs_state(view, *segment)) {
+        ++filling.missing;
+      }
+    }
+  }
+  return filling;
+}
+
 // After USE, or behind a temporary table of its name, a bare name is not that of one of precis's tables.
 bool concerns_own_table(const Parsed& statement, tables::Connection& connection) {
   if (statement.kind == Parsed::Kind::Other || statement.kind == Parsed::Kind::Setting) return false;
@@ -84,8 +104,11 @@ void Definitions::run(const OwnStatement& statement, const std::optional<summary
 std::string Definitions::create_view(const OwnStatement& statement, const summary::AccuracyTarget& accuracy) {
   const std::string& name = statement.name;
   tables::check_name(name);
-  if (statement.conditional && store_.catalog().snapshot()->table_with_view(name))
-    return fmt::format("view {} exists already", name);
+  // The statement that was interrupted takes up its work again.
+  const auto is_same = [&](const View& view) { return named(name)(view) && view.definition == statement.query; };
+  const TablePtr existing = store_.catalog().snapshot()->table_with_view(name);
+  const bool resumes = existing && filling_of(*existing, is_same).missing > 0;
+  if (statement.conditional && existing && !resumes) return fmt::format("view {} exists already", name);
   Aggregation aggregation;
   Result<std::vector<View>> made = attempt([&] {
     aggregation = executor_.inspect_view(statement.query);
@@ -103,7 +126,7 @@ std::string Definitions::create_view(const OwnStatement& statement, const summar
   tables::change_views(store_, aggregation.table, [&](const tables::Snapshot& now, std::vector<View>& views) {
     const TablePtr owner = now.table_with_view(name);
     if (now.find(name)) reject(fmt::format("there is already a table {}", name));
-    if (owner && !(statement.replace && tables::same_name(owner->name, aggregation.table))) {
+    if (owner && !((statement.replace || resumes) && tables::same_name(owner->name, aggregation.table))) {
       reject(fmt::format("there is already a view {} of table {}", name, owner->name));
     }
     for (const View& view : views | std::views::filter(is_new)) kept.push_back(view.fingerprint);
@@ -114,6 +137,13 @@ std::string Definitions::create_view(const OwnStatement& statement, const summar
     return tables::backfill(store_, aggregation.table, job_,
                             [&](const View& view, const tables::Segment&) { return is_new(view); });
   });
+  if (const TablePtr table = filled ? nullptr : store_.catalog().snapshot()->find(aggregation.table)) {
+    if (const auto [built, missing] = filling_of(*table, is_new); built > 0 && missing > 0) {
+      fail(filled.error().code,
+           fmt::format("view {} has {} of its {} state files, and the same statement resumes it: {}", name, built,
+                       built + missing, filled.error().message));
+    }
+  }
   const std::optional<Error> failure = filled ? filled->first_failure : filled.error();
   tables::change_views(store_, aggregation.table, [&](const tables::Snapshot&, std::vector<View>& views) {
     std::erase_if(views, [&](const View& view) {
@@ -122,7 +152,7 @@ std::string Definitions::create_view(const OwnStatement& statement, const summar
     });
   });
   if (failure) throw Failure(*failure);
-  return fmt::format("created view {}, with {} new state files", name, filled->built);
+  return fmt::format("created view {}, with {} new state files", name, filled->built.size());
 }
 
 std::string Definitions::refresh_view(const std::string& name) {
@@ -139,7 +169,7 @@ std::string Definitions::refresh_view(const std::string& name) {
   }
   const tables::Backfill filled = backfill_view(store_, table->name, name, job_);
   if (filled.first_failure) throw Failure(*filled.first_failure);
-  return fmt::format("refreshed view {}, with {} new state files", name, filled.built);
+  return fmt::format("refreshed view {}, with {} new state files", name, filled.built.size());
 }
 
 std::string Definitions::drop_view(const OwnStatement& statement) {

@@ -15,13 +15,14 @@ inline constexpr std::array<std::string_view, 3> kModeNames{"auto", "strict", "r
 // How a statement was answered.
 struct Execution {
   bool used_state = false;
-  std::size_t reused = 0;  // Segments that state stood in for.
-  std::size_t built = 0;   // Segments whose rows were read.
-  std::string reason{};    // Why no view served a read of a table, if there was such a read.
+  std::size_t reused = 0;     // Segments that state stood in for.
+  std::size_t built = 0;      // Segments whose rows were read.
+  std::size_t offloaded = 0;  // Those of them that a cluster read.
+  std::string reason{};       // Why no view served a read of a table, if there was such a read.
   std::string accuracy = "exact";
   std::vector<std::string> explanation{};
 
-  std::string_view name() const { return used_state ? "summary" : "raw"; }
+  std::string_view name() const { return used_state && (reused > 0 || offloaded == 0) ? "summary" : "raw"; }
 };
 
 }  // namespace precis::sql

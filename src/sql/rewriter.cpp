@@ -8,6 +8,7 @@
 #include <set>
 
 #include "sql/measures.h"
+#include "sql/offload.h"
 #include "sql/time_grid.h"
 #include "tables/sql_text.h"
 #include "tables/state.h"
@@ -61,10 +62,10 @@ Result<std::string> Rewriter::serve(const Aggregation& aggregation) {
   const Zone zone = zone_of(connection_);
   const double raw = raw_nanoseconds(aggregation, *table, zone, costs_);
   std::vector<std::string> reasons;
-  const auto unless_declined = [&](const tables::View& view, auto work) {
+  const auto unless_declined = [&](const std::string& view, auto work) {
     auto outcome = attempt(work);
     if (!outcome) connection_.cancellation().check();
-    if (!outcome) reasons.push_back(fmt::format("view {}: {}", view.name, outcome.error().message));
+    if (!outcome) reasons.push_back(fmt::format("view {}: {}", view, outcome.error().message));
     return outcome;
   };
 
@@ -74,7 +75,7 @@ Result<std::string> Rewriter::serve(const Aggregation& aggregation) {
   };
   std::vector<Route> routes;
   for (const tables::View& view : table->views) {
-    auto route = unless_declined(view, [&] { return route_through(view, table, asked_of(view), zone, raw); });
+    auto route = unless_declined(view.name, [&] { return route_through(view, table, asked_of(view), zone, raw); });
     if (route) routes.push_back(*std::move(route));
   }
   std::ranges::stable_sort(routes, {}, &Route::nanoseconds);
@@ -82,11 +83,19 @@ Result<std::string> Rewriter::serve(const Aggregation& aggregation) {
     sightings_.push_back(std::make_shared<Sighting>(aggregation, rules_.target, lower(aggregation, rules_.target, zone),
                                                     zone.name, raw));
   }
+  if (rules_.offload && routes.empty()) {
+    auto route = unless_declined(kPassingView, [&] { return route_without_view(aggregation, *table, zone, raw); });
+    if (route) routes.push_back(*std::move(route));
+  }
   for (const Route& route : routes) {
     const Aggregation& asked = asked_of(*route.match.view);
-    const auto query = unless_declined(*route.match.view, [&] { return merged_query(asked, route); });
+    const auto query = unless_declined(route.match.view->name, [&] {
+      const Route taken = offloaded(route, asked, zone, raw);
+      std::string merged = merged_query(asked, taken);
+      record(taken, route);
+      return merged;
+    });
     if (!query) continue;
-    record(route);
     return &asked == &aggregation ? *query : rows_of_heaviest_keys(aggregation, *query);
   }
   return std::unexpected(Error{ErrorCode::Unsupported, reasons.empty() ? "it has no view" : join(reasons, "; ")});
@@ -99,6 +108,7 @@ Route Rewriter::route_through(const tables::View& view, const tables::TablePtr& 
   tables::HotState& hot = store_.hot_state();
   Route route =
       route_for(aggregation, std::move(found), hot.coverage(table, view), hot.folded_share(*table, view), zone, costs_);
+  if (rules_.offload) return route;
   const std::size_t uncovered = route.uncovered.size();
   if (uncovered > 0 && (rules_.mode == Mode::Strict || route.coverage->covered.empty())) {
     decline(fmt::format("{} of {} segments are not covered yet", uncovered, table->segments.size()));
@@ -110,6 +120,22 @@ Route Rewriter::route_through(const tables::View& view, const tables::TablePtr& 
     decline("reading the raw rows is cheaper");
   }
   return route;
+}
+
+Route Rewriter::route_without_view(const Aggregation& aggregation, const tables::Table& table, const Zone& zone,
+                                   double raw) {
+  const tables::TablePtr viewed = with_passing_view(store_, table, aggregation, rules_.target, zone);
+  return route_through(viewed->views.back(), viewed, aggregation, zone, raw);
+}
+
+Route Rewriter::offloaded(const Route& route, const Aggregation& aggregation, const Zone& zone, double raw) {
+  if (!rules_.offload || !rules_.runs || route.uncovered.empty()) return route;
+  const Result<tables::TablePtr> covered =
+      cluster_failure_ ? std::unexpected(*cluster_failure_)
+                       : attempt([&] { return with_state_for(store_, route, *rules_.offload); });
+  if (!covered) throw Failure(*(cluster_failure_ = covered.error()));
+  const auto place = static_cast<std::size_t>(route.match.view - route.coverage->table->views.data());
+  return route_through((*covered)->views[place], *covered, aggregation, zone, raw);
 }
 
 std::string Rewriter::merged_query(const Aggregation& aggregation, const Route& route) {
@@ -158,17 +184,23 @@ std::string Rewriter::partial_query(const Route& route, tables::Segments segment
                      tables::where(conditions), tables::group_by_first(found.dimensions.size()));
 }
 
-void Rewriter::record(const Route& route) {
-  const tables::Coverage& coverage = *route.coverage;
+void Rewriter::record(const Route& route, const Route& before_offload) {
+  const tables::Coverage& coverage = *before_offload.coverage;
+  const std::size_t offloaded = route.coverage->covered.size() - coverage.covered.size();
+  const std::size_t uncovered = before_offload.uncovered.size();
   std::set<const tables::Segment*> cut;
   for (const Route::Edge& edge : route.edges) {
     for (const tables::SegmentPtr& segment : edge.segments) cut.insert(segment.get());
   }
   execution_.used_state = true;
   execution_.reused += coverage.covered.size();
-  execution_.built += route.uncovered.size() + cut.size();
+  execution_.built += uncovered + cut.size();
+  execution_.offloaded += offloaded;
+  reads_files_ |= uncovered > 0;
   std::string line = fmt::format("table {}: view {} covers {} of {} segments", coverage.table->name,
                                  route.match.view->name, coverage.covered.size(), coverage.table->segments.size());
+  if (rules_.offload && uncovered > 0)
+    line += fmt::format("; the cluster reads {}", rules_.runs ? offloaded : uncovered);
   if (!cut.empty()) line += fmt::format("; raw rows of {} fill the edges of the time range", cut.size());
   for (const Match::Estimate& estimate : route.match.estimates) {
     const std::string promise = describe(estimate.guarantee);

@@ -18,6 +18,8 @@ class Rewriter : public PlanReader {
     summary::AccuracyTarget target;
     bool observed = false;  // The planner wants to hear of what no declared view serves.
     std::string why_raw = "the mode is raw";
+    const tables::Job* offload = nullptr;  // Its cluster reads the segments that no state covers.
+    bool runs = true;                      // A plain EXPLAIN gives the cluster no work.
   };
 
   Rewriter(Database& database, tables::Connection& connection, FindTable find_table, Rules rules)
@@ -32,6 +34,8 @@ class Rewriter : public PlanReader {
 
   const Execution& execution() const { return execution_; }
   const std::vector<SightingPtr>& sightings() const { return sightings_; }
+  // Reading all the rows here instead is not what the user asked for.
+  const std::optional<Error>& cluster_failure() const { return cluster_failure_; }
   bool estimates() const { return execution_.accuracy != "exact"; }
   bool reads_only_memory() const { return execution_.used_state && !reads_files_; }
   bool reads_raw_rows() const { return execution_.built > 0 || !execution_.reason.empty(); }
@@ -39,9 +43,11 @@ class Rewriter : public PlanReader {
  private:
   Route route_through(const tables::View& view, const tables::TablePtr& table, const Aggregation& aggregation,
                       const Zone& zone, double raw);
+  Route route_without_view(const Aggregation& aggregation, const tables::Table& table, const Zone& zone, double raw);
+  Route offloaded(const Route& route, const Aggregation& aggregation, const Zone& zone, double raw);
   std::string merged_query(const Aggregation& aggregation, const Route& route);
   std::string partial_query(const Route& route, tables::Segments segments, Interval times);
-  void record(const Route& route);
+  void record(const Route& route, const Route& before_offload);
 
   tables::Store& store_;
   const planner::OperationCosts& costs_;
@@ -50,6 +56,7 @@ class Rewriter : public PlanReader {
   Rules rules_;
   Execution execution_;
   std::vector<SightingPtr> sightings_;
+  std::optional<Error> cluster_failure_;
   bool reads_files_ = false;
 };
 

@@ -22,8 +22,9 @@ bool is_harmless(const std::string& setting) {
       setting);
 }
 
-void require_state_alone(const Rewriter& rewriter) {
-  if (rewriter.reads_raw_rows())
+void require_as_asked(const Rewriter& rewriter, Mode mode) {
+  if (rewriter.cluster_failure()) throw Failure(*rewriter.cluster_failure());
+  if (mode == Mode::Strict && rewriter.reads_raw_rows())
     fail(ErrorCode::Unsupported, "strict mode reads no raw rows: " + rewriter.execution().reason);
 }
 
@@ -110,11 +111,11 @@ void Session::run(const Statement& statement, Mode mode, Output& output, const t
   }
   const Parsed parsed = executor_.parse(statement.text);
   if (parsed.kind == Parsed::Kind::Query || parsed.kind == Parsed::Kind::Explain) {
-    run_query(statement, parsed, mode, key, output);
+    run_query(statement, parsed, mode, key, output, job);
   } else if (parsed.kind == Parsed::Kind::SetZone) {
     connection_.set_zone(parsed.name);
   } else if (!definitions.run(parsed, output)) {
-    run_other(statement, parsed, mode, output);
+    run_other(statement, parsed, mode, output, job);
   }
 }
 
@@ -150,12 +151,17 @@ bool Session::tables_have_moved() {
   });
 }
 
-Rewriter::Rules Session::rules_for(const Statement& statement, Mode mode) const {
+Rewriter::Rules Session::rules_for(const Statement& statement, Mode mode, const tables::Job& job) const {
   const auto targets = database_.declared_targets.load();
   const auto declared = targets->find(statement.text);
   const summary::AccuracyTarget target =
       statement.accuracy.value_or(declared == targets->end() ? summary::AccuracyTarget::exact() : declared->second);
-  if (unknown_setting_.empty()) return {mode, target, database_.on_sighting != nullptr};
+  if (unknown_setting_.empty()) {
+    return {.mode = mode,
+            .target = target,
+            .observed = database_.on_sighting != nullptr,
+            .offload = job.cluster && mode == Mode::Auto ? &job : nullptr};
+  }
   return {Mode::Raw, target, false,
           fmt::format("{} has been set, which may change what the query means", unknown_setting_)};
 }
@@ -173,16 +179,16 @@ bool Session::run_kept(const Statement& statement, const std::string& key, Outpu
 }
 
 void Session::run_query(const Statement& statement, const Parsed& parsed, Mode mode, const std::string& key,
-                        Output& output) {
-  Rewriter::Rules rules = rules_for(statement, mode);
-  const bool runs = parsed.kind == Parsed::Kind::Query || parsed.analyze;
+                        Output& output, const tables::Job& job) {
+  Rewriter::Rules rules = rules_for(statement, mode, job);
+  rules.runs = parsed.kind == Parsed::Kind::Query || parsed.analyze;
   for (int tries = 1;; ++tries) {
     Rewriter rewriter(database_, connection_, std::bind_front(&Session::table, this), rules);
     const Execution& execution = rewriter.execution();
     bool writing = false;
     const Result<void> done = attempt([&] {
       const Executor::Plan plan = executor_.plan(statement.text, rewriter);
-      if (mode == Mode::Strict && runs) require_state_alone(rewriter);
+      require_as_asked(rewriter, rules.runs ? mode : Mode::Auto);
       Explained explained(output, execution);
       executor_.run(plan, execution.used_state && execution.reason.empty(),
                     parsed.kind == Parsed::Kind::Explain ? explained : output, [&] {
@@ -200,26 +206,26 @@ void Session::run_query(const Statement& statement, const Parsed& parsed, Mode m
     }
     if (done) return;
     connection_.cancellation().check();
-    if (writing || tries == kMostTries) throw Failure(done.error());
+    if (writing || rewriter.cluster_failure() || tries == kMostTries) throw Failure(done.error());
     if (tables_have_moved()) {
       take_snapshot();
     } else if (mode == Mode::Auto && rewriter.estimates()) {
       rules.target = summary::AccuracyTarget::exact();
     } else if (mode == Mode::Auto && execution.used_state) {
       // An error is reported as the raw rows give it, and one that only the view has costs no answer.
-      rules = {Mode::Raw, rules.target, false, "the view failed: " + done.error().message};
+      rules.mode = Mode::Raw;
+      rules.why_raw = "the view failed: " + done.error().message;
     } else {
       throw Failure(done.error());
     }
   }
 }
 
-void Session::run_other(const Statement& statement, const Parsed& parsed, Mode mode, Output& output) {
+void Session::run_other(const Statement& statement, const Parsed& parsed, Mode mode, Output& output,
+                        const tables::Job& job) {
   kept_plans_.clear();
-  Rewriter rewriter(database_, connection_, std::bind_front(&Session::table, this), rules_for(statement, mode));
-  const auto planned = [&] {
-    if (mode == Mode::Strict) require_state_alone(rewriter);
-  };
+  Rewriter rewriter(database_, connection_, std::bind_front(&Session::table, this), rules_for(statement, mode, job));
+  const auto planned = [&] { require_as_asked(rewriter, mode); };
   if (executor_.run(statement.text, rewriter, planned, output)) output.end(rewriter.execution());
   if (parsed.kind == Parsed::Kind::Setting && !is_harmless(parsed.name)) unknown_setting_ = parsed.name;
 }

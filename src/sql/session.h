@@ -41,10 +41,11 @@ class Session {
   tables::TablePtr table(const std::string& name);
   bool tables_have_moved();
 
-  Rewriter::Rules rules_for(const Statement& statement, Mode mode) const;
+  Rewriter::Rules rules_for(const Statement& statement, Mode mode, const tables::Job& job) const;
   bool run_kept(const Statement& statement, const std::string& key, Output& output);
-  void run_query(const Statement& statement, const Parsed& parsed, Mode mode, const std::string& key, Output& output);
-  void run_other(const Statement& statement, const Parsed& parsed, Mode mode, Output& output);
+  void run_query(const Statement& statement, const Parsed& parsed, Mode mode, const std::string& key, Output& output,
+                 const tables::Job& job);
+  void run_other(const Statement& statement, const Parsed& parsed, Mode mode, Output& output, const tables::Job& job);
 
   Database& database_;
   tables::Connection connection_;

@@ -51,7 +51,8 @@ class Appender {
     for (const View& view : table_.views) {
       if (segment.state_for(view) || !table_.needs_state(view, segment)) continue;
       // A view must not keep rows out of its table.
-      const Result<StateFile> state = attempt([&] { return build_state(store_, writer_, view, segment, rows); });
+      const Result<StateFile> state =
+          attempt([&] { return build_state(store_.catalog().state_folder(), writer_, view, segment, rows); });
       job_.cancellation.check();
       if (state) segment.states[view.fingerprint] = *state;
       if (!state)

@@ -160,6 +160,7 @@ Engine::Engine(const EngineOptions& options) {
   config.options.enable_external_file_cache = false;
   config.options.use_temporary_directory = !options.spill_folder.empty();
   config.options.temporary_directory = options.spill_folder;
+  if (options.threads) config.options.maximum_threads = *options.threads;
   const auto hard_limit = options.memory_limit.transform([](std::uint64_t soft) { return (2 * soft) + kMemorySlack; });
   if (hard_limit) {
     config.options.maximum_memory = *options.memory_limit;

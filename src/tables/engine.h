@@ -58,6 +58,7 @@ inline constexpr const char* kTableFunction = "precis_table";
 struct EngineOptions {
   Path spill_folder{};                          // Empty: never spill.
   std::optional<std::uint64_t> memory_limit{};  // Past it DuckDB spills, and at about twice that, queries fail.
+  std::optional<unsigned> threads{};            // Unset: one for each core.
 };
 
 // An in-memory DuckDB with precis's functions. It never loads an extension.

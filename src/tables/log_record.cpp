@@ -2,36 +2,14 @@
 
 #include <crc32c/crc32c.h>
 #include <fmt/format.h>
-#include <boost/describe.hpp>
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <boost/json/value_from.hpp>
 #include <boost/json/value_to.hpp>
 
-// The names of these fields are the stored format.
-namespace precis {
-BOOST_DESCRIBE_STRUCT(Interval, (), (from, to))
+#include "tables/described.h"
 
-namespace summary {
-BOOST_DESCRIBE_ENUM(SketchFamily, Kll, DDSketch, Hll, Kmv, CountMin, CountMinHeap, CountSketch)
-}
-
-namespace tables {
-BOOST_DESCRIBE_STRUCT(Column, (), (name, type))
-BOOST_DESCRIBE_STRUCT(Grid, (), (width, origin, in_months))
-BOOST_DESCRIBE_STRUCT(Bucket, (), (column, grid, zone))
-BOOST_DESCRIBE_STRUCT(Key, (), (sql, type, bucket))
-BOOST_DESCRIBE_STRUCT(SketchShape, (), (family, width, rows))
-BOOST_DESCRIBE_STRUCT(StateColumn, (), (partial, merge, type, ranked_by, sketch))
-BOOST_DESCRIBE_STRUCT(View, (),
-                      (name, definition, planned, zone, inputs, filters, keys, states, time_key, reach, fingerprint))
-BOOST_DESCRIBE_STRUCT(StateFile, (), (name, checksum, bytes, rows, times))
-BOOST_DESCRIBE_STRUCT(Extent, (), (least, greatest, row_group_span))
-BOOST_DESCRIBE_STRUCT(Segment, (), (id, name, rows, bytes, extents, states))
-BOOST_DESCRIBE_STRUCT(Schema, (), (columns, attached_folder, partitions))
-BOOST_DESCRIBE_STRUCT(StateChange, (), (segment, view, state))
-BOOST_DESCRIBE_STRUCT(Edit, (), (table, dropped, schema, views, removed, added, states))
-
+namespace precis::tables {
 namespace {
 
 namespace json = boost::json;
@@ -71,5 +49,4 @@ std::uint64_t decode_heading(std::string_view line) {
 
 Edit decode_edit(std::string_view line) { return json::value_to<Edit>(decode(line)); }
 
-}  // namespace tables
-}  // namespace precis
+}  // namespace precis::tables

@@ -62,10 +62,10 @@ Segment write_segment(Store& store, Connection& connection, const Table& table, 
   return segment;
 }
 
-StateFile build_state(Store& store, Connection& connection, const View& view, const Segment& segment,
+StateFile build_state(const Path& folder, Connection& connection, const View& view, const Segment& segment,
                       const std::string& rows) {
   connection.set_zone(view.zone);
-  return write_state(store, connection, view, segment, state_of_rows(view, rows));
+  return write_state(folder, connection, view, segment, state_of_rows(view, rows));
 }
 
 void sync_new_files(const Catalog& catalog) {

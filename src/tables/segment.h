@@ -14,7 +14,7 @@ void read_footers(Connection& connection, const std::vector<Column>& columns, co
 Segment write_segment(Store& store, Connection& connection, const Table& table, const std::string& rows);
 
 // The view's state for a table expression that holds the segment's rows. `connection` takes on the view's time zone.
-StateFile build_state(Store& store, Connection& connection, const View& view, const Segment& segment,
+StateFile build_state(const Path& folder, Connection& connection, const View& view, const Segment& segment,
                       const std::string& rows);
 
 // Makes the names of new segments and state files durable, as they must be before a commit names them.

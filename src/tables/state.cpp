@@ -98,10 +98,10 @@ void complete(View& view, Connection& connection) {
   view.fingerprint = fingerprint_of(identity);
 }
 
-StateFile write_state(Store& store, Connection& connection, const View& view, const Segment& segment,
+StateFile write_state(const Path& folder, Connection& connection, const View& view, const Segment& segment,
                       const std::string& query) {
   StateFile state{random_id() + ".parquet"};
-  ScratchFile file(store.catalog().state_folder() / state.name);
+  ScratchFile file(folder / state.name);
   std::vector<std::string> stored;
   for (const Column& column : state_columns(view)) {
     stored.push_back(cast(column.name, stored_type(column)) + " AS " + column.name);
@@ -130,6 +130,10 @@ StateFile write_state(Store& store, Connection& connection, const View& view, co
   return state;
 }
 
+bool is_intact(const Path& folder, const StateFile& state) {
+  return attempt([&] { return checksum_of(folder / state.name); }) == state.checksum;
+}
+
 void commit_states(Store& store, const Edit& edit) {
   store.catalog().commit(
       [&](const Snapshot& now) { return now.find(edit.table) ? std::optional(edit) : std::nullopt; });
@@ -143,7 +147,7 @@ std::string read_states(Store& store, Connection& connection, const Table& table
   for (const SegmentPtr& segment : segments) {
     const StateFile& state = *segment->state_for(view);
     const Path path = store.catalog().state_folder() / state.name;
-    if (attempt([&] { return checksum_of(path); }) != state.checksum) {
+    if (!is_intact(store.catalog().state_folder(), state)) {
       spdlog::warn("{} is damaged or missing, and will be built again", path.string());
       damage.states.push_back({segment->id, view.fingerprint, std::nullopt});
     }

@@ -29,8 +29,11 @@ std::string state_of_states(const View& view, const std::string& states);
 void complete(View& view, Connection& connection);
 
 // Writes what the query yields as the segment's state, durably but for the folder's entry.
-StateFile write_state(Store& store, Connection& connection, const View& view, const Segment& segment,
+StateFile write_state(const Path& folder, Connection& connection, const View& view, const Segment& segment,
                       const std::string& query);
+
+// Whether the file is there, and as it was written.
+bool is_intact(const Path& folder, const StateFile& state);
 
 // For an edit of nothing but state, which must not bring back a table that has been dropped.
 void commit_states(Store& store, const Edit& edit);

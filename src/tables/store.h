@@ -13,10 +13,13 @@ namespace precis::tables {
 // Told how far long work has come, many times a second.
 using Progress = std::function<void(const std::string& status)>;
 
+class Cluster;
+
 // What each piece of long work takes from its caller.
 struct Job {
   Cancellation cancellation{};
   Progress progress = [](const std::string&) {};
+  Cluster* cluster = nullptr;  // If set, it reads the segments that lack state.
 };
 
 // An open data folder. Safe to use from any thread.

@@ -8,13 +8,11 @@
 
 #include "tables/attached.h"
 #include "tables/segment.h"
-#include "tables/sql_text.h"
 #include "tables/state.h"
 
 namespace precis::tables {
 namespace {
 
-constexpr auto kCommitEvery = std::chrono::seconds(1);
 constexpr std::uint64_t kCompactedRows = 16'000'000;
 constexpr std::uint64_t kCompactedBytes = 256 << 20;
 constexpr std::size_t kCrowdedSegments = 64;
@@ -59,7 +57,7 @@ Segment join_run(Store& store, Connection& connection, const TablePtr& table, co
     if (joined.state_for(view) || !std::ranges::all_of(run, covers)) continue;
     const Result<StateFile> folded = attempt([&] {
       const std::string states = read_states(store, connection, *table, view, run);
-      return write_state(store, connection, view, joined, state_of_states(view, states));
+      return write_state(store.catalog().state_folder(), connection, view, joined, state_of_states(view, states));
     });
     if (folded) joined.states[view.fingerprint] = *folded;
   }
@@ -85,26 +83,12 @@ void join_runs(Store& store, const TablePtr& table, const std::vector<Segments>&
   }
 }
 
-// Files may differ in a column's type. Where one has a time zone and another not, the values depend on the query's.
-void require_zone_free_reading(Connection& connection, const Table& table, const View& view, const Segment& segment) {
-  const std::string path = quoted_path(Path(table.schema.attached_folder) / segment.name);
-  for (const Column& own : connection.describe(fmt::format("FROM read_parquet({}, hive_partitioning = false)", path))) {
-    for (const Column& input : view.inputs) {
-      if (!same_name(input.name, own.name) || is_zoned(input.type) == is_zoned(own.type) ||
-          !(is_time(own.type) || own.type == "VARCHAR"))
-        continue;
-      fail(ErrorCode::Unsupported,
-           fmt::format("its column {} is {}, and the table's is {}", quoted_name(own.name), own.type, input.type));
-    }
-  }
-}
-
 }  // namespace
 
 Backfill backfill(Store& store, const std::string& table_name, const Job& job, const Wanted& wanted) {
   const Catalog::Lease lease = store.catalog().lease();
   const TablePtr table = follow_folder(store, store.catalog().snapshot()->table(table_name), job.cancellation);
-  std::vector<std::pair<const View*, SegmentPtr>> missing;
+  std::vector<Partial> missing;
   std::unordered_set<std::string_view> fingerprints;
   for (const View& view : table->views) {
     if (!table->fits(view)) continue;
@@ -116,37 +100,7 @@ Backfill backfill(Store& store, const std::string& table_name, const Job& job, c
     }
     if (missing.size() > before) fingerprints.insert(view.fingerprint);
   }
-  Backfill done;
-  if (missing.empty()) return done;
-
-  Connection connection(store.engine(), job.cancellation);
-  Edit edit{table->name};
-  Instant committed = Clock::now();
-  for (std::size_t index = 0; index < missing.size(); ++index) {
-    const auto& [view, segment] = missing[index];
-    job.progress(fmt::format("view {}: state file {} of {}", view->name, index + 1, missing.size()));
-    let_settle(*table, *segment);
-    const Result<StateFile> state = attempt([&] {
-      if (table->schema.attached()) require_zone_free_reading(connection, *table, *view, *segment);
-      return build_state(store, connection, *view, *segment, connection.scan(store.files_of(table, {segment})));
-    });
-    connection.forget_scans();
-    job.cancellation.check();
-    if (!is_unchanged(*table, *segment)) {
-      store.has_garbage = true;
-    } else if (state) {
-      edit.states.push_back({segment->id, view->fingerprint, *state});
-    } else if (!done.first_failure) {
-      done.first_failure = {state.error().code, fmt::format("view {} cannot cover {}: {}", view->name, segment->name,
-                                                            state.error().message)};
-    }
-    if (edit.states.empty() || (index + 1 < missing.size() && Clock::now() < committed + kCommitEvery)) continue;
-    sync_new_files(store.catalog());
-    commit_states(store, edit);
-    done.built += std::exchange(edit.states, {}).size();
-    committed = Clock::now();
-  }
-  return done;
+  return build_partials(store, table, missing, job);
 }
 
 void change_views(Store& store, const std::string& table,

@@ -2,19 +2,14 @@
 
 #include <functional>
 
-#include "tables/store.h"
+#include "tables/partial.h"
 
 namespace precis::tables {
-
-struct Backfill {
-  std::size_t built = 0;
-  std::optional<Error> first_failure{};  // A segment on which the view fails stays uncovered.
-};
 
 // Whether to build this state now. The default is all that is missing.
 using Wanted = std::function<bool(const View&, const Segment&)>;
 
-// Builds the state that the table's segments lack, and commits it as it goes.
+// Builds the state that the table's segments lack.
 Backfill backfill(Store& store, const std::string& table, const Job& job, const Wanted& wanted = nullptr);
 
 // Replaces the table's views by what `change` makes of them.
