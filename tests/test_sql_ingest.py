@@ -99,6 +99,14 @@ def test_a_batch_with_a_bad_row_is_refused_whole(twins):
     assert server.do("FROM t").rows == ROWS
 
 
+def test_a_batch_is_refused_while_the_rest_of_it_is_being_read(tables):
+    tables.append("t", "a,b\n1,1\n")
+    body = "a,b\n1.5,1\n" + "".join(f"{n},{n}\n" for n in range(1_500_000))
+    for _ in range(4):
+        assert "line 2" in tables.append("t", body).json()["error"]
+    assert tables.do("FROM t").rows == [[1, 1]]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
