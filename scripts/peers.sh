@@ -7,7 +7,9 @@ cd "$(dirname "$0")/.."
 
 declare -A packages=([prometheus-2.53]=prometheus/trixie [prometheus-3]=prometheus/sid [victoria-metrics]=victoria-metrics/sid
   [alertmanager]=prometheus-alertmanager/sid [node-exporter]=prometheus-node-exporter/sid
-  [postgresql.jar]=libpostgresql-jdbc-java/trixie)
+  [postgresql.jar]=libpostgresql-jdbc-java/trixie [haproxy]=haproxy/bookworm)
+# Shared libraries that a base system lacks. They go into NAME-libraries, for LD_LIBRARY_PATH.
+declare -A libraries=([haproxy]="liblua5.3-0/bookworm libopentracing-c-wrapper0/bookworm libopentracing1/bookworm")
 peers=$PWD/.tools/peers
 wanted=()
 for name in "$@"; do [[ -e $peers/$name ]] || wanted+=("$name"); done
@@ -26,10 +28,10 @@ mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -E
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir -p "$peers" "$work"/{lists/partial,cache/archives/partial,parts}
-printf "deb [signed-by=$keyring] $mirror %s main\n" trixie sid >"$work/sources.list"
+printf "deb [signed-by=$keyring] $mirror %s main\n" bookworm trixie sid >"$work/sources.list"
 apt=(apt-get -qq -o "Dir::Etc::sourcelist=$work/sources.list" -o "Dir::Etc::sourceparts=$work/parts"
   -o "Dir::State::lists=$work/lists" -o "Dir::Cache=$work/cache" -o "APT::Sandbox::User=$(id -un)")
-"${apt[@]}" update || give_up "apt could not list trixie and sid"
+"${apt[@]}" update || give_up "apt could not list bookworm, trixie and sid"
 
 # Debian's Alertmanager reads its templates from a fixed path. This copy gets a relative one of the same length.
 relocate_templates() {
@@ -39,12 +41,19 @@ relocate_templates() {
 
 for name in "${wanted[@]}"; do
   package=${packages[$name]}
-  program=$work/$name/usr/bin/${package%/*}
-  [[ $name != *.jar ]] || program=$work/$name/usr/share/java/$name
+  read -ra needed <<<"${libraries[$name]:-}"
+  library_folder=$work/$name/usr/lib/x86_64-linux-gnu
+  case $name in
+    *.jar) program=$work/$name/usr/share/java/$name trial=(test -e "$program") ;;
+    haproxy) program=$work/$name/usr/sbin/$name trial=("$program" -v) ;;
+    *) program=$work/$name/usr/bin/${package%/*} trial=("$program" --version) ;;
+  esac
   mkdir "$work/$name"
-  if (cd "$work/$name" && "${apt[@]}" download "$package" && dpkg -x ./*.deb . &&
-    { [[ $name == *.jar ]] || "$program" --version >/dev/null 2>&1; }); then
+  if (cd "$work/$name" && "${apt[@]}" download "$package" "${needed[@]}" &&
+    printf '%s\n' ./*.deb | xargs -I{} dpkg -x {} . &&
+    LD_LIBRARY_PATH=$library_folder "${trial[@]}" >/dev/null 2>&1); then
     [[ $name != alertmanager ]] || relocate_templates "$work/$name" "$program"
+    ((${#needed[@]} == 0)) || cp -rT "$library_folder" "$peers/$name-libraries"
     mv "$(realpath "$program")" "$peers/$name"
   else
     echo "Leaving out $name: Debian's $package does not install or run here" >&2
