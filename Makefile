@@ -82,7 +82,7 @@ format: build/release/build.ninja
 	.env/bin/ninja -C build/release format-page
 
 peers:
-	scripts/peers.sh prometheus-2.53 prometheus-3 victoria-metrics alertmanager node-exporter postgresql.jar
+	scripts/peers.sh prometheus-2.53 prometheus-3 victoria-metrics alertmanager node-exporter postgresql.jar haproxy
 
 clean:
 	rm -rf build

@@ -56,10 +56,11 @@ def run_job(spark: SparkContext, link: socket.socket, size: int, heading: bytes,
 def serve(folder: Path) -> None:
     link = socket.socket(socket.AF_UNIX)
     link.connect(str(folder / "socket"))
-    with tarfile.open(folder / "precis.tar", "w", dereference=True) as archive:
+    # Spark gives a .tgz to tar, which keeps the program executable. To compress would take longer than to send.
+    with tarfile.open(folder / "precis.tgz", "w:gz", compresslevel=0, dereference=True) as archive:
         archive.add(folder / "package", ".")
     with SparkContext() as spark, link.makefile("rb") as lines, contextlib.suppress(ConnectionError):
-        spark.addArchive((folder / "precis.tar").as_uri() + "#precis")
+        spark.addArchive((folder / "precis.tgz").as_uri() + "#precis")
         link.sendall(b"ready\n")
         # This thread goes on reading, so that the job ends with precis.
         for line in lines:
