@@ -71,8 +71,8 @@ class Spark:
             "SPARK_DAEMON_JAVA_OPTS": "-XX:TieredStopAtLevel=1",
         }
 
-    def _launch(self, role: str, *arguments: str) -> None:
-        command = [f"{SPARK}/bin/spark-class", f"org.apache.spark.deploy.{role}", "--host", _LOOPBACK, *arguments]
+    def _launch(self, role: str, host: str, *arguments: str) -> None:
+        command = [f"{SPARK}/bin/spark-class", f"org.apache.spark.deploy.{role}", "--host", host, *arguments]
         with (self.folder / "log").open("ab") as log:
             self.daemons.append(
                 subprocess.Popen(command, env=self.environment(), stdout=log, stderr=log, start_new_session=True)
@@ -95,7 +95,9 @@ class Spark:
         while len(self.daemons) < 3:
             ports = ["--port", str(free_port()), "--webui-port", str(free_port())]
             work = tempfile.mkdtemp(dir=self.folder)
-            self._launch("worker.Worker", *ports, "--cores", "1", "--memory", "2g", "--work-dir", work, self.url)
+            # Spark speculates only on another host.
+            host = f"127.0.0.{len(self.daemons)}"
+            self._launch("worker.Worker", host, *ports, "--cores", "1", "--memory", "2g", "--work-dir", work, self.url)
         self._await_workers(2)
 
     def kill_a_worker(self) -> None:
@@ -103,7 +105,7 @@ class Spark:
 
     def __enter__(self) -> Self:
         try:
-            self._launch("master.Master", "--port", str(self.port), "--webui-port", str(self.page_port))
+            self._launch("master.Master", _LOOPBACK, "--port", str(self.port), "--webui-port", str(self.page_port))
             self._await_workers(0)
             self.fill()
         except BaseException:

@@ -120,12 +120,15 @@ def test_speculative_tasks_count_once(slow_cluster, start, tmp_path):
     lake = Lake(tmp_path, 9)
     eager = {"": "true", ".interval": "10ms", ".multiplier": "0", ".quantile": "0", ".minTaskRuntime": "1ms"}
     settings = {f"spark.speculation{name}": value for name, value in eager.items()}
+    events = {"enabled": "true", "dir": str(tmp_path), "compress": "false", "rolling.enabled": "false"}
+    settings |= {f"spark.eventLog.{name}": value for name, value in events.items()}
     precis = start(spark.Conversation(lake.command(slow_cluster.url), slow_cluster.environment(settings)))
     lake.check(precis.ask(VIEWS + EXACT + ";"), EXACT, "summary")
     for query in WITHOUT_A_VIEW:
         lake.check(precis.ask(query + ";"), query, "raw")
     assert precis.finish() == 0, precis.log
     assert files_built(precis.log) == [9] * 4
+    assert '"Speculative":true' in next(tmp_path.glob("app-*")).read_text()
 
 
 def test_a_backfill_resumes_after_precis_is_killed(slow_cluster, start, tmp_path):
