@@ -60,6 +60,8 @@ endfunction()
 precis_folder(base absl::function_ref absl::strings Boost::headers Crc32c::crc32c fmt::fmt)
 precis_folder(http precis_base Boost::url OpenSSL::SSL spdlog::spdlog ${ISAL_LIBRARY})
 precis_folder(summary precis_base Boost::headers Crc32c::crc32c hwy::hwy_contrib)
+# Highway compiles it once for each instruction set, by including it again.
+set_source_files_properties(src/summary/lanes.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 precis_folder(planner precis_summary Boost::json highs::highs yaml-cpp::yaml-cpp)
 precis_folder(promql precis_planner absl::time re2::re2)
 # GCC takes fmt's writes through a plain pointer for overruns.
@@ -99,6 +101,9 @@ if(NOT PRECIS_SANITIZE)
   target_sources(precis PRIVATE src/cli/allocator.cpp)
   target_link_libraries(precis PRIVATE mimalloc)
 endif()
+
+# Each has the bodies of a library's functions.
+set_source_files_properties(src/cli/main.cpp src/cli/allocator.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 include(cmake/install.cmake)
 add_subdirectory(tests)

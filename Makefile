@@ -8,8 +8,11 @@ CPP_FILES = $(shell find src tests bench -name '*.cpp' -o -name '*.h')
 PYTEST := .env/bin/python -m pytest
 
 FLAGS_release := -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-O3 -g1 -DNDEBUG"
-FLAGS_address := -DCMAKE_CXX_FLAGS="-O1 -g1" -DPRECIS_SANITIZE=address,undefined
-FLAGS_thread := -DCMAKE_CXX_FLAGS="-O1 -g1" -DPRECIS_SANITIZE=thread
+# Many files to a unit, which halves the time of a cold build. So names must differ within a folder.
+UNITY := -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=16
+FLAGS_lint := $(UNITY)
+FLAGS_address := $(UNITY) -DCMAKE_CXX_FLAGS="-O1 -g1 -Wno-subobject-linkage" -DPRECIS_SANITIZE=address,undefined
+FLAGS_thread := $(UNITY) -DCMAKE_CXX_FLAGS="-O1 -g1 -Wno-subobject-linkage" -DPRECIS_SANITIZE=thread
 FLAGS_fuzz := -DCMAKE_CXX_COMPILER=$(CURDIR)/.env/bin/clang++-22 -DPRECIS_SANITIZE=fuzzer-no-link,address,undefined \
   -DCMAKE_CXX_FLAGS="-O1 -g1 -isystem $(CURDIR)/.env/include" -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath,$(CURDIR)/.env/lib"
 SANITIZER ?= address
@@ -68,12 +71,12 @@ soak: build
 	scripts/peers.sh prometheus-3
 	.env/bin/python -m bench.soak
 
-lint: build/release/build.ninja
+lint: build/lint/build.ninja
 	@.env/bin/clang-format --dry-run --Werror $(CPP_FILES)
 	.env/bin/ruff format --check
 	.env/bin/ruff check
 	.env/bin/mypy
-	.env/bin/ninja -C build/release lint-page
+	.env/bin/ninja -C build/lint lint-page
 	scripts/tidy.sh
 
 format: build/release/build.ninja

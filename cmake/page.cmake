@@ -16,7 +16,8 @@ add_custom_command(OUTPUT ${page_build}/page.js
 set(dagre ${precis_npm}/@dagrejs/dagre)
 configure_file(${CMAKE_CURRENT_LIST_DIR}/page_files.cpp.in ${page_build}/page_files.cpp @ONLY)
 target_sources(precis_server PRIVATE ${page_build}/page_files.cpp)
-set_source_files_properties(${page_build}/page_files.cpp PROPERTIES OBJECT_DEPENDS ${page_build}/page.js)
+set_source_files_properties(${page_build}/page_files.cpp PROPERTIES OBJECT_DEPENDS ${page_build}/page.js
+                            SKIP_UNITY_BUILD_INCLUSION ON)
 
 set(prettier ${NODE} ${precis_npm}/prettier/bin/prettier.cjs --log-level warn --print-width 120 ${page_source})
 add_custom_target(lint-page COMMAND ${prettier} --check DEPENDS ${page_build}/page.js)

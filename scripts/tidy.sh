@@ -9,7 +9,7 @@ check() {
     xargs cat .clang-tidy environment.yml | sha256sum)
   [[ -f $passed && $(<"$passed") == "$digest" ]] && return
   # CMake leaves the environment's own headers out of compile_commands.json.
-  .env/bin/clang-tidy --quiet -p build/release --extra-arg="-isystem$PWD/.env/include" \
+  .env/bin/clang-tidy --quiet -p build/lint --extra-arg="-isystem$PWD/.env/include" \
     --header-filter='/(src|tests)/[a-z]+/[a-z_]+\.(h|cpp)$' "$file" 2>&1 |
     { grep -v ' warnings\? generated\.$' || true; }
   mkdir -p "$(dirname "$passed")"
@@ -17,8 +17,6 @@ check() {
 }
 export -f check
 
-# Some folders are checked as they are compiled, several files to a unit.
-{
-  find build/release/CMakeFiles -name 'unity_*.cxx'
-  find src tests bench -name '*.cpp' | grep -vE '^src/(tables|sql|importer|rules|spark|standalone)/'
-} | xargs -P "$(nproc)" -n 1 bash -euo pipefail -c 'check "$0"'
+# Most files are checked several to a unit.
+sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/lint/compile_commands.json | sed "s|^$PWD/||" | grep -v /page_files.cpp |
+  xargs -d '\n' -P "$(nproc)" -n 1 bash -euo pipefail -c 'check "$0"'

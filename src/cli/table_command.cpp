@@ -10,16 +10,16 @@
 namespace precis::cli {
 namespace {
 
-struct Options {
+struct TableOptions {
   std::string data_folder;
   std::string table;
   std::vector<std::string> paths;
 };
 
 // `change` says what it has done.
-Action declare(CLI::App& flags, const std::function<void(CLI::App&, Options&)>& add_paths,
-               std::string (*change)(tables::Store&, const Options&, const tables::Job&)) {
-  const auto options = std::make_shared<Options>();
+Action declare(CLI::App& flags, const std::function<void(CLI::App&, TableOptions&)>& add_paths,
+               std::string (*change)(tables::Store&, const TableOptions&, const tables::Job&)) {
+  const auto options = std::make_shared<TableOptions>();
   flags.add_option("--data-dir", options->data_folder, "The folder of the tables")->type_name("DIR")->required();
   flags.add_option("TABLE", options->table, "The table's name")->type_name("")->required();
   add_paths(flags, *options);
@@ -40,7 +40,7 @@ Action declare(CLI::App& flags, const std::function<void(CLI::App&, Options&)>& 
   };
 }
 
-std::string ingest(tables::Store& store, const Options& options, const tables::Job& job) {
+std::string ingest(tables::Store& store, const TableOptions& options, const tables::Job& job) {
   std::vector<tables::InputFile> files;
   for (const std::string& path : options.paths) {
     if (std::error_code error; !std::filesystem::is_regular_file(path, error)) {
@@ -52,7 +52,7 @@ std::string ingest(tables::Store& store, const Options& options, const tables::J
   return fmt::format("added {} rows to {}", tables::append_files(store, options.table, files, job), options.table);
 }
 
-std::string attach(tables::Store& store, const Options& options, const tables::Job& job) {
+std::string attach(tables::Store& store, const TableOptions& options, const tables::Job& job) {
   const tables::TablePtr table = tables::attach(store, options.table, options.paths[0], job);
   const tables::Backfill filled = tables::backfill(store, table->name, job);
   return fmt::format("attached {} files with {} rows as {}{}", table->segments.size(), table->rows, table->name,
@@ -60,14 +60,14 @@ std::string attach(tables::Store& store, const Options& options, const tables::J
 }
 
 const Command kIngest("ingest", "Add the rows of files to a table, all or nothing", [](CLI::App& flags) {
-  const auto add_files = [](CLI::App& command, Options& options) {
+  const auto add_files = [](CLI::App& command, TableOptions& options) {
     command.add_option("FILE", options.paths, "CSV, NDJSON or Parquet")->type_name("")->required();
   };
   return declare(flags, add_files, ingest);
 });
 
 const Command kAttach("attach", "Make a table of Parquet files that someone else writes", [](CLI::App& flags) {
-  const auto add_folder = [](CLI::App& command, Options& options) {
+  const auto add_folder = [](CLI::App& command, TableOptions& options) {
     command.add_option("FOLDER", options.paths.emplace_back(), "precis never changes it")->type_name("")->required();
   };
   return declare(flags, add_folder, attach);

@@ -8,7 +8,7 @@
 namespace precis::metrics {
 namespace {
 
-constexpr auto kRunLimit = std::chrono::minutes(2);
+constexpr auto kDelegatedRunLimit = std::chrono::minutes(2);
 
 // The steps of the upstream's answer. Fails where those of a piece would not be the same.
 Times steps_of(const QueryRequest& request, const Profile& profile) {
@@ -106,7 +106,7 @@ void Delegator::expect_again(const std::shared_ptr<Tenant>& tenant, const std::s
     const std::shared_ptr<DelegatedQuery> expected = weak_query.lock();
     if (!owner || !expected || Clock::now() > due) return;
     ++meters_.background_runs;
-    const Cancellation cancellation = stopping.within(kRunLimit);
+    const Cancellation cancellation = stopping.within(kDelegatedRunLimit);
     const std::shared_ptr<const Sighting> sighting = owner->watch.look(ahead.not_before, cancellation);
     const Times next = expected_times(times, advance, millis(due - Clock::now()));
     const auto lock = cancellation.lock(expected->mutex);
@@ -124,7 +124,7 @@ void Delegator::audit_if_due(const std::shared_ptr<Tenant>& tenant, const std::s
                 [weak_tenant = std::weak_ptr(tenant), weak_query = std::weak_ptr(query)](const Cancellation& stopping) {
                   const std::shared_ptr<Tenant> owner = weak_tenant.lock();
                   if (const auto audited = weak_query.lock(); owner && audited)
-                    audited->audit(owner->upstream, stopping.within(kRunLimit));
+                    audited->audit(owner->upstream, stopping.within(kDelegatedRunLimit));
                 });
 }
 

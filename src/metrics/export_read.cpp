@@ -11,8 +11,8 @@
 namespace precis::metrics {
 namespace {
 
-constexpr std::size_t kChunkSamples = 120;
-constexpr std::string_view kPath = "/api/v1/export";
+constexpr std::size_t kExportedChunkSamples = 120;
+constexpr std::string_view kExportPath = "/api/v1/export";
 
 // It stores no NaN but the stale marker.
 double value_of(const boost::json::value& value) {
@@ -35,7 +35,7 @@ ReadSeries series_of(std::size_t query, const boost::json::value& line) {
     samples.push_back({time, value_of(values[index])});
   }
   ReadSeries series{query, stored_labels_of(line.at("metric"))};
-  for (const auto part : Samples(samples) | std::views::chunk(kChunkSamples))
+  for (const auto part : Samples(samples) | std::views::chunk(kExportedChunkSamples))
     series.chunks.push_back(XorChunk::encode(part));
   return series;
 }
@@ -55,8 +55,8 @@ std::vector<ReadSeries> read_export(const Upstream& upstream, std::span<const Re
     const http::Form form{{"match[]", promql::print(queries[query].matchers)},
                           {"start", time_text(span.from)},
                           {"end", time_text(span.to)}};
-    http::Response response = upstream.send(form_request(std::string(kPath), form), cancellation);
-    Upstream::require_success(response, kPath);
+    http::Response response = upstream.send(form_request(std::string(kExportPath), form), cancellation);
+    Upstream::require_success(response, kExportPath);
     std::string line;
     std::vector<promql::Claim> claims;
     meters.read_bytes +=

@@ -20,8 +20,8 @@ constexpr FileFormat kSaltFormat{"precis salt", 1};
 constexpr std::string_view kExtension = ".state";
 constexpr int kHashRounds = 50'000;
 // Saving takes at most a hundredth of the time.
-constexpr auto kShortestPause = std::chrono::minutes(1);
-constexpr int kPauseFactor = 100;
+constexpr auto kShortestSavePause = std::chrono::minutes(1);
+constexpr int kSavePauseFactor = 100;
 constexpr auto kFileLife = std::chrono::days(7);
 
 unsigned char* bytes_of(std::string& text) { return reinterpret_cast<unsigned char*>(text.data()); }
@@ -57,7 +57,7 @@ StateFolder::StateFolder(Runner& runner)
       folder_(Path(runner.settings.data_folder) / "metrics"),
       claim_(claim_folder(folder_)),
       salt_(salt_in(folder_)),
-      next_save_(Clock::now() + kShortestPause),
+      next_save_(Clock::now() + kShortestSavePause),
       unread_(state_files(folder_)) {}
 
 StateFolder::~StateFolder() { save_used(); }
@@ -104,7 +104,7 @@ void StateFolder::save_due() {
   if (!turn || began < next_save_) return;
   save_used();
   remove_abandoned();
-  next_save_ = Clock::now() + std::max<Clock::duration>(kShortestPause, kPauseFactor * (Clock::now() - began));
+  next_save_ = Clock::now() + std::max<Clock::duration>(kShortestSavePause, kSavePauseFactor * (Clock::now() - began));
 }
 
 void StateFolder::save_used() {

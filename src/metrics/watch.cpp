@@ -17,7 +17,7 @@ constexpr Millis kCommitMargin = kMinute;
 constexpr auto kLookPatience = std::chrono::seconds(15);
 constexpr auto kVictoriaSettling = std::chrono::seconds(15);
 constexpr auto kProfileLifeWithoutSignals = std::chrono::minutes(1);
-constexpr Clock::duration kShortestPause = std::chrono::milliseconds(250);
+constexpr Clock::duration kFirstPause = std::chrono::milliseconds(250);
 constexpr Clock::duration kLongestPause = std::chrono::minutes(1);
 
 struct Source {
@@ -94,7 +94,7 @@ std::shared_ptr<const Sighting> Watch::look(Instant not_before, const Cancellati
   // A refusal stands for longer each time, so that forwarding everything costs the upstream nothing extra.
   if (!sighting && sighting.error().code == ErrorCode::Unsupported) {
     if (!refusal_) spdlog::info("forwarding queries: {}", sighting.error().message);
-    refusal_pause_ = refusal_ ? std::min(2 * refusal_pause_, kLongestPause) : kShortestPause;
+    refusal_pause_ = refusal_ ? std::min(2 * refusal_pause_, kLongestPause) : kFirstPause;
     refusal_ = sighting.error();
     refused_until_ = Clock::now() + refusal_pause_;
   }

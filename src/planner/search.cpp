@@ -12,7 +12,7 @@
 namespace precis::planner {
 namespace {
 
-using Plan = std::vector<Picks>;
+using AllPicks = std::vector<Picks>;
 
 std::vector<std::size_t> all_queries(const Problem& problem) {
   return std::views::iota(std::size_t{0}, problem.queries.size()) | std::ranges::to<std::vector>();
@@ -44,8 +44,8 @@ Picks nearest(const Problem& problem, const Problem::Query& query, const Picks& 
   return picks;
 }
 
-std::optional<Plan> start_from(const Problem& problem, const QueryGroups& classes, const Plan& hint) {
-  Plan start;
+std::optional<AllPicks> start_from(const Problem& problem, const QueryGroups& classes, const AllPicks& hint) {
+  AllPicks start;
   for (const auto [query, members] : std::views::zip(problem.queries, classes)) {
     start.push_back(nearest(problem, query, hint[members.front()]));
     if (latency_of(query, start.back()) <= query.latency_limit) continue;
@@ -57,15 +57,15 @@ std::optional<Plan> start_from(const Problem& problem, const QueryGroups& classe
 }
 
 // The problem has no infeasible options. With a `hint`, a plan for its queries, its memory limit counts.
-std::optional<Solution> solve(Problem problem, const Plan* hint, Instant deadline) {
-  Solution solution{Plan(problem.queries.size())};
+std::optional<Solution> solve(Problem problem, const AllPicks* hint, Instant deadline) {
+  Solution solution{AllPicks(problem.queries.size())};
   const QueryGroups classes = merge_interchangeable(problem);
   reduce(problem);
   for (const std::vector<std::size_t>& members :
        hint != nullptr ? QueryGroups{all_queries(problem)} : components(problem)) {
     Problem part = part_of(problem, members);
     part.memory_limit = problem.memory_limit;
-    std::optional<Plan> picks = hint != nullptr ? start_from(part, classes, *hint) : greedy_plan(part);
+    std::optional<AllPicks> picks = hint != nullptr ? start_from(part, classes, *hint) : greedy_plan(part);
     if (!std::ranges::all_of(part.queries, is_settled)) {
       Solved solved = solve_integer_program(part, std::move(picks), deadline);
       picks = std::move(solved.picks);
@@ -98,7 +98,7 @@ std::optional<Solution> solve_without_memory_limit(const Problem& problem, Insta
     solved[group] = solve(std::move(part), nullptr, deadline);
   });
 
-  Solution whole{Plan(problem.queries.size()), {.components = groups}};
+  Solution whole{AllPicks(problem.queries.size()), {.components = groups}};
   for (auto [members, part] : std::views::zip(groups, solved)) {
     if (!part) return std::nullopt;
     for (auto [query, picks] : std::views::zip(members, part->picks)) whole.picks[query] = std::move(picks);
@@ -113,8 +113,8 @@ std::optional<Solution> solve_without_memory_limit(const Problem& problem, Insta
 }
 
 // Leaves to the raw engine the components that save least for their memory, until the rest fit.
-Plan shed_memory(const Problem& problem, const Solution& unlimited) {
-  Plan picks = unlimited.picks;
+AllPicks shed_memory(const Problem& problem, const Solution& unlimited) {
+  AllPicks picks = unlimited.picks;
   Account account(problem, picks);
   const auto change = [&](const std::vector<std::size_t>& members, bool to_raw) {
     const Load before = account.total();
@@ -144,7 +144,7 @@ std::optional<Solution> search(const Problem& problem, Instant deadline) {
   std::optional<Solution> solution = solve_without_memory_limit(problem, deadline);
   if (solution && Account(problem, solution->picks).total().memory > problem.memory_limit) {
     const double lower_bound = Account(problem, solution->picks).total().cost - solution->search.gap;
-    const Plan hint = shed_memory(problem, *solution);
+    const AllPicks hint = shed_memory(problem, *solution);
     Problem whole = problem;
     drop_infeasible(whole);
     solution = solve(std::move(whole), &hint, deadline);

@@ -13,8 +13,6 @@
 namespace precis::promql::metricsql {
 namespace {
 
-using Kind = Token::Kind;
-
 class Lexer {
  public:
   explicit Lexer(std::string_view query) : query_(query), rest_(query) {}
@@ -27,7 +25,7 @@ class Lexer {
       read_symbol(token);
     }
     token.end = position();
-    if (token.kind != Kind::Word && token.kind != Kind::String) {
+    if (token.kind != Token::Kind::Word && token.kind != Token::Kind::String) {
       token.text = query_.substr(token.position, token.end - token.position);
     }
     return token;
@@ -53,7 +51,7 @@ class Lexer {
     }
     if (rest.size() == rest_.size() || goes_on(rest)) return false;
     rest_ = rest;
-    token.kind = Kind::Duration;
+    token.kind = Token::Kind::Duration;
     token.span = span;
     return true;
   }
@@ -81,7 +79,7 @@ class Lexer {
     } else {
       return false;
     }
-    token.kind = Kind::Number;
+    token.kind = Token::Kind::Number;
     return true;
   }
 
@@ -92,7 +90,7 @@ class Lexer {
     std::string in_single;
     if (!RE2::Consume(&rest_, quoted, &in_double, &in_single, &token.text)) refuse("a string is not closed");
     if (token.text.empty()) token.text = unescape(in_double + in_single);
-    token.kind = Kind::String;
+    token.kind = Token::Kind::String;
     return true;
   }
 
@@ -133,7 +131,7 @@ class Lexer {
         break;
       }
     }
-    token.kind = Kind::Word;
+    token.kind = Token::Kind::Word;
     return !token.text.empty();
   }
 
@@ -142,7 +140,7 @@ class Lexer {
     const char first = rest_.front();
     if (!RE2::Consume(&rest_, symbol)) refuse("unexpected character");
     if (first == '[' || first == ']') in_brackets_ = first == '[';
-    token.kind = Kind::Symbol;
+    token.kind = Token::Kind::Symbol;
   }
 
   std::string_view query_;
@@ -155,7 +153,7 @@ class Lexer {
 std::vector<Token> tokenize(std::string_view query) {
   Lexer lexer(query);
   std::vector<Token> tokens{lexer.next()};
-  while (tokens.back().kind != Kind::End) tokens.push_back(lexer.next());
+  while (tokens.back().kind != Token::Kind::End) tokens.push_back(lexer.next());
   return tokens;
 }
 

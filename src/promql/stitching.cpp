@@ -8,7 +8,6 @@ namespace precis::promql {
 namespace {
 
 using metricsql::Node;
-using Kind = Node::Kind;
 
 constexpr auto kBeyondTheEngine = std::to_array<std::string_view>(
     {"histogram_quantiles", "info", "limit_ratio", "sort_by_label", "sort_by_label_desc", "start_timestamp",
@@ -19,25 +18,26 @@ constexpr auto kBeyondTheEngine = std::to_array<std::string_view>(
 }
 
 bool is_constant(const Node& node) {
-  return node.kind <= Kind::String || (node.kind == Kind::Binary && std::ranges::all_of(node.args, is_constant));
+  return node.kind <= Node::Kind::String ||
+         (node.kind == Node::Kind::Binary && std::ranges::all_of(node.args, is_constant));
 }
 
 // One series with no labels, whose absence is as good as a series of gaps.
 bool is_one_total(const Node& node) {
-  if (node.kind == Kind::Aggregate) return !node.grouping && node.args.size() == 1;
-  const bool passes_on = node.kind == Kind::Binary || (node.kind == Kind::Call && node.text == "vector");
-  return node.kind <= Kind::Duration || (passes_on && std::ranges::all_of(node.args, is_one_total));
+  if (node.kind == Node::Kind::Aggregate) return !node.grouping && node.args.size() == 1;
+  const bool passes_on = node.kind == Node::Kind::Binary || (node.kind == Node::Kind::Call && node.text == "vector");
+  return node.kind <= Node::Kind::Duration || (passes_on && std::ranges::all_of(node.args, is_one_total));
 }
 
 // VictoriaMetrics holds a series for the whole range once it has one point, and these operators tell a gap in it from
 // no series at all.
 void check_metricsql(const Node& node) {
-  if (node.kind == Kind::Call || node.kind == Kind::Aggregate) {
+  if (node.kind == Node::Kind::Call || node.kind == Node::Kind::Aggregate) {
     const bool of_total = node.text == "scalar" && std::ranges::all_of(node.args, is_one_total);
     if (!metricsql::works_step_by_step(node.text) && !of_total) unstitchable(node.text + "()");
     if (node.has_limit) unstitchable("an aggregate with a limit");
   }
-  if (node.kind != Kind::Binary) return;
+  if (node.kind != Node::Kind::Binary) return;
   const bool sees_gaps = node.text == "default" ? !is_one_total(node)
                                                 : (node.text == "!=" || node.text == "^" || node.returns_bool) &&
                                                       !is_constant(node.args[1]);
@@ -45,11 +45,11 @@ void check_metricsql(const Node& node) {
 }
 
 void check_promql(const Node& node, Evaluator evaluator) {
-  const bool relabels = node.kind == Kind::Call && (node.text == "label_replace" || node.text == "label_join");
-  const bool mixes_names = node.kind == Kind::Selector && metric_name(node.alternatives[0]).empty();
+  const bool relabels = node.kind == Node::Kind::Call && (node.text == "label_replace" || node.text == "label_join");
+  const bool mixes_names = node.kind == Node::Kind::Selector && metric_name(node.alternatives[0]).empty();
   // Most versions refuse a range in which two series end up with the same labels, even at different steps.
   if (evaluator == Evaluator::Prometheus && (relabels || mixes_names)) unstitchable("series whose labels may collide");
-  if (node.kind != Kind::Call && node.kind != Kind::Aggregate) return;
+  if (node.kind != Node::Kind::Call && node.kind != Node::Kind::Aggregate) return;
   const Function* function = find_function(node.text);
   const bool reads_range = node.text == "start" || node.text == "end" || node.text == "range";
   // A ranking breaks ties by the order of the series, which differs between the head and the blocks.
@@ -58,14 +58,14 @@ void check_promql(const Node& node, Evaluator evaluator) {
   if (reads_range || (function == nullptr && !aggregates && !std::ranges::contains(kBeyondTheEngine, node.text))) {
     unstitchable(node.text + "()");
   }
-  if (node.kind == Kind::Aggregate && node.args.size() > 1 && !is_constant(node.args[0])) {
+  if (node.kind == Node::Kind::Aggregate && node.args.size() > 1 && !is_constant(node.args[0])) {
     unstitchable("a parameter that varies by step");
   }
 }
 
 Millis lead_of(const Node& node, Millis step, Evaluator evaluator) {
   evaluator == Evaluator::VictoriaMetrics ? check_metricsql(node) : check_promql(node, evaluator);
-  if (node.kind == Kind::Rollup && node.args.size() > 1) unstitchable("a selector with @");
+  if (node.kind == Node::Kind::Rollup && node.args.size() > 1) unstitchable("a selector with @");
   const Millis inner_step = node.step ? node.step->at(step) : step;
   Millis lead = 0;
   for (const Node& argument : node.args)

@@ -23,7 +23,7 @@ namespace json = boost::json;
 
 constexpr std::string_view kPagePath = "/precis/";
 constexpr std::string_view kDataPath = "/precis/page/";
-constexpr std::string_view kSqlPath = "/precis/sql";
+constexpr std::string_view kTrialSqlPath = "/precis/sql";
 constexpr std::string_view kPageTokenHeader = "X-Precis-Page-Token";
 constexpr std::size_t kHistoryBytes = 8 << 20;
 
@@ -232,7 +232,9 @@ class Page::Visit {
     if (!query || !may_measure(*query)) return refused(404, "there is no such query to measure");
 
     const Asked& asked = query->asked;
-    http::Request again = request_to(of_tables_ ? kSqlPath : asked.is_range ? "/api/v1/query_range" : "/api/v1/query");
+    http::Request again = request_to(of_tables_       ? kTrialSqlPath
+                                     : asked.is_range ? "/api/v1/query_range"
+                                                      : "/api/v1/query");
     again.method = "POST";
     again.headers.remove("X-Precis-Mode");
     again.headers.add("X-Precis-Mode", "raw");
@@ -274,7 +276,7 @@ http::Response Page::handle(http::Request& request, const Cancellation& cancella
     if (!asked || asked->text.empty()) return routes_(request, cancellation);
     return timed(metrics_, viewer_of(request), *std::move(asked), request, cancellation);
   }
-  if (path == kSqlPath) {
+  if (path == kTrialSqlPath) {
     Asked asked{std::string(absl::StripAsciiWhitespace(request.body.start).substr(0, History::kLongestText + 1))};
     return timed(tables_, viewer_of(request), std::move(asked), request, cancellation);
   }
