@@ -12,7 +12,7 @@ FLAGS_release := -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-O3 -g1 -
 UNITY := -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=16
 FLAGS_lint := $(UNITY)
 FLAGS_address := $(UNITY) -DCMAKE_CXX_FLAGS="-O1 -g1 -Wno-subobject-linkage" -DPRECIS_SANITIZE=address,undefined
-FLAGS_thread := $(UNITY) -DCMAKE_CXX_FLAGS="-O1 -g1 -Wno-subobject-linkage" -DPRECIS_SANITIZE=thread
+FLAGS_thread := $(UNITY) -DCMAKE_CXX_FLAGS="-O1 -g1 -Wno-subobject-linkage -Wno-tsan" -DPRECIS_SANITIZE=thread
 FLAGS_fuzz := -DCMAKE_CXX_COMPILER=$(CURDIR)/.env/bin/clang++-22 -DPRECIS_SANITIZE=fuzzer-no-link,address,undefined \
   -DCMAKE_CXX_FLAGS="-O1 -g1 -isystem $(CURDIR)/.env/include" -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath,$(CURDIR)/.env/lib"
 SANITIZER ?= address
@@ -57,6 +57,7 @@ fuzz: build/fuzz/build.ninja
 	    -dict=$(CURDIR)/tests/fuzz/words.dict inputs/$$name || exit; done
 
 # SANITIZER=thread looks for data races instead.
+sanitize: export TSAN_OPTIONS := suppressions=$(CURDIR)/tests/tsan.supp
 sanitize: build/$(SANITIZER)/build.ninja peers
 	.env/bin/ninja -C build/$(SANITIZER) precis unit-tests
 	build/$(SANITIZER)/unit-tests --gtest_brief=1
