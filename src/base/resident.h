@@ -7,4 +7,7 @@ namespace precis {
 // The process's own pages that are in memory, without those of its code and files. Zero if the system does not say.
 std::size_t resident_bytes();
 
+// Lets other threads use the free space in the pages that this one has allocated from. The program's allocator sets it.
+inline void (*share_thread_pages)() = [] {};
+
 }  // namespace precis

@@ -9,6 +9,7 @@
 #include <new>
 #include <thread>
 
+#include "base/resident.h"
 #include "base/size.h"
 
 void* operator new(std::size_t bytes) {
@@ -31,6 +32,8 @@ namespace {
   // Each arena of malloc's keeps some free memory that no trim returns. It would make eight for each core.
   const auto cores = static_cast<int>(std::thread::hardware_concurrency());
   mallopt(M_ARENA_MAX, cores);  // NOLINT(concurrency-mt-unsafe): there is one thread yet.
+  // The thread's next allocation starts a new heap.
+  precis::share_thread_pages = mi_thread_done;
   sigset_t all;
   sigset_t before;
   sigfillset(&all);

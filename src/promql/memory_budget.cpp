@@ -96,6 +96,11 @@ bool MemoryBudget::is_shortage(const Error& error) {
 std::size_t MemoryBudget::room_for_state() {
   return limit - std::min(room_for_work() + uncounted_bytes(), limit / 4 * 3);
 }
+
+void MemoryBudget::rest_thread() {
+  if (uncounted_bytes() > limit / 8) share_thread_pages();
+}
+
 std::size_t MemoryBudget::in_flight() { return working; }
 std::size_t MemoryBudget::shortages() { return refusals; }
 

@@ -41,6 +41,8 @@ class MemoryBudget {
   static bool is_shortage(const Error& error);
   // What state must be evicted down to. Work is given from a sixteenth to a half of the limit, by its recent need.
   static std::size_t room_for_state();
+  // For a thread that has done its work. Each connection has one, and their gaps together can outgrow the state.
+  static void rest_thread();
 
   static std::size_t in_flight();
   static std::size_t shortages();
