@@ -153,6 +153,7 @@ def test_a_new_workload_keeps_history_and_drops_none_unasked(precis):
     precis.flags.append("--drop-unplanned")
     precis.start()
     assert count(precis) == 1440
+    assert "dropping the Extremes panes" in precis.log
 
 
 def test_a_journal_of_version_1_opens_whole(start):

@@ -1,9 +1,11 @@
 """Running a server: its own endpoints, the log, TLS, the token, reloads and limits."""
 
 import concurrent.futures
+import contextlib
 import http.client
 import json
 import random
+import resource
 import shlex
 import signal
 import socket
@@ -17,7 +19,7 @@ from dataset import END, HOUR, MINUTE, every, series
 from test_proxy import certified, connect
 
 from harness.client import FORWARD, STRICT, Client, Query
-from harness.servers import PRECIS, Precis
+from harness.servers import PRECIS, ROOT, Precis
 from harness.tables import Tables
 
 PANEL = Query("sum(rate(requests_total[5m]))", END, 5 * HOUR, 60)
@@ -76,6 +78,7 @@ def test_forget_drops_only_the_callers_state(newest_loaded, precis_for):
     assert 60 < reused(precis, newest_loaded, PANEL, mine).pieces["built"] < 70
     assert precis.request("POST", "/precis/forget", None, mine).status == 204
     assert (planned(precis, mine), planned(precis, other)) == ([], [PANEL.promql])
+    assert [len(precis.get("/precis/page/history", headers).json()["queries"]) for headers in (mine, other)] == [0, 1]
     assert served(precis, newest_loaded, PANEL, mine).pieces["reused"] == 0
     assert reused(precis, newest_loaded, PANEL, other).pieces["built"] == 0
 
@@ -288,6 +291,27 @@ def test_requests_past_the_limit_get_a_503(newest_loaded, shim_for, precis_for):
         finally:
             finish.set()
     assert [one.result().body for one in waiting] + [precis.get("/next").body] == [b"done"] * 3
+
+
+@pytest.mark.skipif(PRECIS != ROOT / "build/release/precis", reason="a sanitizer needs too much memory for each thread")
+def test_connections_past_the_limit_get_a_503(tables):
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    if files < 5000:
+        pytest.skip("this process may not open enough files")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
+
+    def status(connection):
+        return int(connection.recv(1000).split()[1])
+
+    ready = b"GET /precis/ready HTTP/1.1\r\nHost: x\r\n\r\n"
+    with contextlib.ExitStack() as held:
+        # The harness has a connection of its own.
+        assert tables.get("/precis/ready").status == 200
+        for _ in range(4095):
+            assert status(held.enter_context(connect(tables, ready))) == 200
+        with connect(tables, ready) as one_more:
+            assert status(one_more) == 503
+    eventually(lambda: Client(tables.port).get("/precis/ready").status == 200)
 
 
 def test_work_in_flight_counts_across_requests(newest_loaded, precis_for):

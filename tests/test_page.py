@@ -201,7 +201,8 @@ def test_sql_is_shown_only_to_clients_that_may_run_it_and_only_a_query_runs_agai
 def test_the_plan_of_the_tables_leaves_out_what_another_identity_asked(tables):
     assert run("sql", "--data-dir", tables.data, "CREATE TABLE t AS FROM range(2000000)").returncode == 0
     text = "SELECT count(DISTINCT range % 7), avg(range) AS confidential FROM t"
-    wait_until(lambda: tables.sql(text, headers=A) and b"confidential" in tables.get("/precis/sql/plan").body)
-    own, other = (tables.get("/precis/page/plan?of=tables", headers) for headers in (A, B))
-    assert [query["sql"] for query in own.json()["queries"]] == [text]
-    assert len(other.json()["queries"]) == 1 and b"confidential" not in other.body
+    wait_until(lambda: tables.sql(text, headers=A) and b"confidential" in tables.get("/precis/sql/plan", A).body)
+    for path in ("/precis/page/plan?of=tables", "/precis/sql/plan", "/precis/plan"):
+        own, other = (tables.get(path, headers) for headers in (A, B))
+        assert [query["sql"] for query in own.json()["queries"]] == [text]
+        assert len(other.json()["queries"]) == 1 and b"confidential" not in other.body

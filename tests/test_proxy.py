@@ -85,6 +85,16 @@ def test_a_request_reaches_the_upstream_as_it_was_sent(shim, precis):
     assert precis.get("/page").wire == b"12345"
 
 
+def test_a_relayed_path_stays_under_the_prefix(start, shim):
+    shim.respond = lambda call: (200, {}, call.target.encode())
+    precis = start(Precis(f"{shim.url}/tenant-a"))
+    assert precis.get("/a..b/c?d=/../").body == b"/tenant-a/a..b/c?d=/../"
+    for path in ("/../tenant-b/api/v1/labels", "/x/%2e%2E/..%2Ftenant-b", "/..;/tenant-b"):
+        reply = precis.get(path)
+        assert (reply.status, "prefix" in reply.json()["error"]) == (400, True)
+    assert len(shim.calls) == 1
+
+
 def test_a_reply_is_relayed_as_it_comes_and_a_cut_one_stays_cut(shim, precis):
     go_on = threading.Event()
 

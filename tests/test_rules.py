@@ -1,6 +1,7 @@
 """`precis serve --rules`, beside a real Prometheus and a real Alertmanager."""
 
 import base64
+import datetime
 import itertools
 import json
 import signal
@@ -172,7 +173,7 @@ def test_series_that_end_get_stale_markers_and_a_bad_reload_changes_nothing(newe
     soon(lambda: len(now_in(newest, "kept")) == 1)
 
     reload(ruler, file_of({"record": "kept", "expr": "rate(gauge)"}))
-    soon(lambda: ruler.metric("precis_rule_reload_failures_total") == 1 and "rule 'kept'" in ruler.log)
+    soon(lambda: ruler.metric('precis_reload_failures_total{part="rules"}') == 1 and "rule 'kept'" in ruler.log)
     await_evaluations(ruler)
     assert [rule["name"] for rule in ruler.rules()] == ["kept", "dropped"]
 
@@ -207,7 +208,7 @@ def test_a_failing_rule_says_why_and_spares_the_others(newest, ruler_for):
     assert list(now_in(newest, '{__name__=~"same|many|join|sound|ALERTS"}')) == ['{"__name__": "sound"}']
 
 
-def test_writes_are_retried_and_a_late_group_counts_what_it_misses(newest, shim_for, ruler_for):
+def test_writes_outlast_an_outage_and_a_late_group_counts_what_it_misses(newest, shim_for, ruler_for):
     shim = shim_for(newest)
     turns = itertools.cycle([False, False, True])
     shim.on("/api/v1/write", lambda call: call.relay() if next(turns) else (503, {}, b"busy"))
@@ -220,8 +221,16 @@ def test_writes_are_retried_and_a_late_group_counts_what_it_misses(newest, shim_
     shim.on("/api/v1/write", lambda call: (403, {}, b""))
     soon(lambda: all(rule["health"] == "err" for rule in ruler.rules()) and "could not write" in ruler.log)
     assert "status 403" in ruler.rules()[0]["lastError"]
+    await_evaluations(ruler, 1)
+    in_outage = datetime.datetime.fromisoformat(ruler.rules()[0]["lastEvaluation"]).timestamp()
+    await_evaluations(ruler, 3)
+    # Its turn and those before it have failed, whenever the receiver comes back.
+    last_failed = datetime.datetime.fromisoformat(ruler.rules()[0]["lastEvaluation"]).timestamp()
     shim.heal()
     soon(lambda: all(rule["health"] == "ok" for rule in ruler.rules()))
+    (first,) = recorded(newest, "first").values()
+    assert any(in_outage < at <= last_failed for at in first)
+    assert ruler.metric("precis_rule_samples_dropped_total") == 0
 
 
 def test_alerts_reach_alertmanager_and_resolve(newest, alertmanager, shim_for, ruler_for):

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cli/command.h"
+#include "cli/upstream_flags.h"
 #include "metrics/calibration.h"
 #include "sql/calibration.h"
 
@@ -30,18 +30,13 @@ void calibrate(const CalibrateFlags& flags) {
 
 const Command kCalibrate("calibrate", "Measure the operation costs of this machine", [](CLI::App& command) -> Action {
   const auto flags = std::make_shared<CalibrateFlags>();
-  CLI::Option* upstream =
-      command.add_option("--upstream", flags->upstream.url, "Measure this Prometheus server too")->type_name("URL");
+  CLI::Option* upstream = add_upstream_flags(command, flags->upstream, "Measure this Prometheus server too");
   command
       .add_option("--selector", flags->selector,
                   "Its series to measure on: best some hundreds, with six hours of samples")
       ->type_name("SELECTOR")
       ->capture_default_str()
       ->needs(upstream);
-  command
-      .add_option("--upstream-ca-file", flags->upstream.ca_file,
-                  "Trust these certificate authorities, not the system's")
-      ->type_name("FILE");
   return [flags] { return attempt([&] { calibrate(*flags); }); };
 });
 

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
-#include "cli/header_flag.h"
 #include "cli/terminal.h"
+#include "cli/upstream_flags.h"
 #include "importer/import.h"
 
 namespace precis::cli {
@@ -28,10 +28,8 @@ void add_import_flags(CLI::App& command, importer::Options& options) {
                                                      "A dashboard variable's value; repeat it to select several")
       ->type_name("NAME=VALUE")
       ->allow_extra_args(false);
-  command.add_option("--upstream", options.upstream.url, "Ask this server for the variables that have no value")
-      ->type_name("URL");
+  add_upstream_flags(command, options.upstream, "Ask this server for the variables that have no value");
   add_header_flag(command, options.headers);
-  command.add_option("--upstream-ca-file", options.upstream.ca_file, "As for serve")->type_name("FILE");
   add_parsed(command, "--every", options.every, parse_period, "a duration such as 30s",
              "The period of queries whose file gives none")
       ->type_name("DURATION");

@@ -1,5 +1,5 @@
-#include "cli/command.h"
 #include "cli/rule_flags.h"
+#include "cli/upstream_flags.h"
 #include "server/serve.h"
 
 namespace precis::cli {
@@ -8,8 +8,7 @@ namespace {
 using server::ServeOptions;
 
 void add_serve_flags(CLI::App& serve, ServeOptions& options) {
-  serve.add_option("--upstream", options.upstream.url, "The Prometheus server, such as http://localhost:9090")
-      ->type_name("URL");
+  add_upstream_flags(serve, options.upstream, "The Prometheus server, such as http://localhost:9090");
   serve.add_option("--data-dir", options.data_folder, "The folder for tables, and for state that survives a restart")
       ->type_name("DIR");
   serve.add_option("--listen", options.listen, "Where to accept requests")
@@ -23,8 +22,10 @@ void add_serve_flags(CLI::App& serve, ServeOptions& options) {
   add_duration(
       serve, "--allowed-lateness", options.allowed_lateness,
       "Promise that no sample arrives further behind the newest one; by default, whatever the upstream accepts");
-  serve.add_flag("--drop-unplanned", options.drop_unplanned,
-                 "With no upstream, drop stored history that the workload has no use for");
+  serve
+      .add_flag("--drop-unplanned", options.drop_unplanned,
+                "With no upstream, drop stored history that the workload has no use for")
+      ->excludes("--upstream");
   add_size(serve, "--memory-limit", options.memory_limit, "The most memory for state and for work in flight")
       ->default_str("1GiB");
   serve
@@ -32,10 +33,6 @@ void add_serve_flags(CLI::App& serve, ServeOptions& options) {
       ->type_name("N")
       ->check(CLI::Range(1, 10'000).description(""))
       ->capture_default_str();
-  serve
-      .add_option("--upstream-ca-file", options.upstream.ca_file,
-                  "Trust these certificate authorities, not the system's")
-      ->type_name("FILE");
   serve
       .add_option("--token-file", options.token_file,
                   "Holds a bearer token, which every client that is not local must then show")

@@ -1,6 +1,6 @@
 #include <absl/strings/numbers.h>
 
-#include "cli/header_flag.h"
+#include "cli/upstream_flags.h"
 #include "server/verify.h"
 #include "server/workload_file.h"
 
@@ -15,15 +15,12 @@ std::optional<Time> parse_unix_time(const std::string& text) {
 }
 
 void add_verify_flags(CLI::App& verify, VerifyOptions& options) {
-  verify.add_option("--upstream", options.upstream.url, "The server to compare with")->type_name("URL")->required();
+  add_upstream_flags(verify, options.upstream, "The server to compare with")->required();
   add_header_flag(verify, options.headers);
   add_parsed(verify, "--at", options.end, parse_unix_time, "a time in whole seconds since 1970",
              "When each query's last refresh ends; by default, a minute ago")
       ->type_name("SECONDS");
-  add_parsed(verify, "--allowed-lateness", options.allowed_lateness, parse_duration, "a duration such as 10m",
-             "As for serve")
-      ->type_name("DURATION");
-  verify.add_option("--upstream-ca-file", options.upstream.ca_file, "As for serve")->type_name("FILE");
+  add_duration(verify, "--allowed-lateness", options.allowed_lateness, "As for serve");
 }
 
 const Command kVerify("verify", "Compare precis with the upstream: agreement and speed-up for each query",

@@ -10,6 +10,7 @@
 #include <variant>
 
 #include "http/socket.h"
+#include "http/url.h"
 #include "http/wire.h"
 
 namespace precis::http {
@@ -240,6 +241,10 @@ class Client::Exchange {
 Client::Client(const ClientOptions& options) : pool_(std::make_shared<Pool>(options)) {}
 
 Response Client::send(const Request& request, const Cancellation& cancellation) const {
+  // The prefix may be all that keeps a client to one tenant.
+  if (!pool_->prefix.empty() && may_climb(request.path())) {
+    fail(ErrorCode::InvalidArgument, "the path could lead out of the upstream's prefix");
+  }
   const auto exchange = std::make_shared<Exchange>(pool_, cancellation);
   Response response = exchange->begin(request, cancellation);
   // An event stream never ends, and costs the server nothing while it waits.

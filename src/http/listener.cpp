@@ -2,6 +2,7 @@
 
 #include <absl/strings/numbers.h>
 #include <spdlog/spdlog.h>
+#include <sys/eventfd.h>
 
 #include <list>
 #include <sstream>
@@ -30,6 +31,15 @@ Tcp::endpoint resolve(asio::io_context& context, const std::string& address) {
 
 }  // namespace
 
+Shutdown::Shutdown() : alarm_(eventfd(0, EFD_CLOEXEC)) {}
+
+Shutdown::~Shutdown() { close(alarm_); }
+
+void Shutdown::request() {
+  began_ = Clock::now();
+  eventfd_write(alarm_, 1);
+}
+
 bool is_from_loopback(Socket& socket) {
   boost::system::error_code error;
   const asio::ip::address peer = socket.lowest_layer().remote_endpoint(error).address();
@@ -48,7 +58,7 @@ TcpListener::TcpListener(const std::string& address, std::size_t connection_limi
 }
 
 TcpListener::~TcpListener() {
-  shutdown_.began = Clock::now();
+  shutdown_.request();
   ::shutdown(acceptor_.native_handle(), SHUT_RDWR);
 }
 

@@ -11,13 +11,30 @@
 
 namespace precis::http {
 
-struct Shutdown {
+class Shutdown {
+ public:
+  Shutdown();
+  Shutdown(const Shutdown&) = delete;
+  Shutdown& operator=(const Shutdown&) = delete;
+  ~Shutdown();
+
+  void request();
+  bool requested() const { return began_.load() != Instant::max(); }
+  bool overdue() const { return requested() && Clock::now() > began_.load() + kDrainTime; }
+
+  // A shutdown ends the waits of an idle connection at once, and lets a busy one finish.
+  void set_idle(Socket& socket, Clock::duration patience) const {
+    socket.wait_under(Cancellation([this] { return requested(); }), patience, alarm_);
+  }
+  void set_busy(Socket& socket, Clock::duration patience) const {
+    socket.wait_under(Cancellation([this] { return overdue(); }), patience);
+  }
+
+ private:
   static constexpr auto kDrainTime = std::chrono::seconds(30);
 
-  std::atomic<Instant> began = Instant::max();
-
-  bool requested() const { return began.load() != Instant::max(); }
-  bool overdue() const { return requested() && Clock::now() > began.load() + kDrainTime; }
+  std::atomic<Instant> began_ = Instant::max();
+  int alarm_;
 };
 
 bool is_from_loopback(Socket& socket);

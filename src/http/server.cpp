@@ -45,9 +45,9 @@ class Session {
 
   void serve(const Handler& handler) {
     do {
-      socket_.wait_under(Cancellation([this] { return shutdown_.requested(); }), kIdlePatience);
+      shutdown_.set_idle(socket_, kIdlePatience);
       if (buffer_.size() == 0) await_request();
-      socket_.wait_under(Cancellation([this] { return shutdown_.overdue(); }), kTransferPatience);
+      shutdown_.set_busy(socket_, kTransferPatience);
     } while (serve_one(handler));
     stream_.end_tls();
   }

@@ -5,6 +5,7 @@
 
 #include <boost/asio/ip/tcp.hpp>
 
+#include <array>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -20,6 +21,7 @@ class Socket {
   using Tcp = boost::asio::ip::tcp::socket;
   using executor_type = Tcp::executor_type;
   using lowest_layer_type = Tcp::lowest_layer_type;
+  static constexpr int kNoAlarm = -1;
 
   explicit Socket(Tcp tcp) : tcp_(std::move(tcp)) {
     tcp_.non_blocking(true);
@@ -30,22 +32,24 @@ class Socket {
   lowest_layer_type& lowest_layer() { return tcp_.lowest_layer(); }
 
   // From now on a wait fails when it is cancelled, or when the peer has been silent for `patience`.
-  void wait_under(Cancellation cancellation, Clock::duration patience) {
+  // With an `alarm`, a descriptor that is readable once the wait is cancelled, it need not wake up to check.
+  void wait_under(Cancellation cancellation, Clock::duration patience, int alarm = kNoAlarm) {
     cancellation_ = std::move(cancellation);
     patience_ = patience;
+    alarm_ = alarm;
   }
 
   // For a reply that comes as many small writes.
   void batch_reads(bool on) { batching_since_ = on ? std::optional(Clock::now()) : std::nullopt; }
 
   bool ready(short events, std::chrono::milliseconds wait = {}) {
-    pollfd watched{.fd = tcp_.native_handle(), .events = events, .revents = 0};
-    return poll(&watched, 1, static_cast<int>(wait.count())) > 0;
+    std::array<pollfd, 2> watched{{{tcp_.native_handle(), events, 0}, {alarm_, POLLIN, 0}}};
+    return poll(watched.data(), watched.size(), static_cast<int>(wait.count())) > 0 && watched[0].revents != 0;
   }
 
   void wait_for(short events) {
     const Instant deadline = Clock::now() + patience_;
-    while (!ready(events, Cancellation::kCheckEvery)) {
+    while (!ready(events, alarm_ == kNoAlarm ? Cancellation::kCheckEvery : kLongestSleep)) {
       cancellation_.check();
       if (Clock::now() > deadline) fail(ErrorCode::Unavailable, "timed out");
     }
@@ -70,6 +74,7 @@ class Socket {
 
  private:
   static constexpr std::size_t kBatchBytes = 48 << 10;
+  static constexpr std::chrono::milliseconds kLongestSleep{30'000};
 
   // Prometheus writes each series of a remote read by itself. Reading late and acknowledging late lets its kernel
   // join those writes into a tenth as many packets, which saves it a quarter of its time. The pause grows with the time
@@ -93,6 +98,7 @@ class Socket {
   Tcp tcp_;
   Cancellation cancellation_;
   Clock::duration patience_{};
+  int alarm_ = kNoAlarm;
   std::optional<Instant> batching_since_;
   std::size_t last_read_ = 0;
 };

@@ -20,7 +20,6 @@ struct Counters {
   Count alerts_sent;
   Count alerts_dropped;
   Count template_failures;
-  Count reload_failures;
 };
 
 struct CounterName {
@@ -37,11 +36,10 @@ inline constexpr auto kCounterNames = std::to_array<CounterName>({
     {"rule_evaluation_failures_total", &Counters::failures, "Evaluations that failed, or were not written in full."},
     {"rule_group_iterations_missed_total", &Counters::missed, "Turns that a group skipped because it ran late."},
     {"rule_samples_written_total", &Counters::samples_written, "Samples and stale markers that the receiver took."},
-    {"rule_samples_dropped_total", &Counters::samples_dropped, "Those that it refused, or that did not reach it."},
+    {"rule_samples_dropped_total", &Counters::samples_dropped, "Those that it refused, or that were given up."},
     {"rule_alerts_sent_total", &Counters::alerts_sent, "Alerts that were taken, counted for each Alertmanager."},
     {"rule_alerts_dropped_total", &Counters::alerts_dropped, "Those that one refused, or that did not reach it."},
     {"rule_template_failures_total", &Counters::template_failures, "Labels and annotations that failed to expand."},
-    {"rule_reload_failures_total", &Counters::reload_failures, "Reloads that kept the old rules."},
 });
 
 }  // namespace precis::rules

@@ -2,7 +2,6 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
-#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 #include <fcntl.h>
@@ -12,6 +11,7 @@
 #include <thread>
 
 #include "base/file.h"
+#include "http/url.h"
 
 namespace precis::rules {
 
@@ -22,18 +22,14 @@ Credentials::Credentials(std::string& url, std::string headers_file, std::string
   std::string secret;
   std::string rest;
   const bool is_url = RE2::FullMatch(url, shape, &scheme, &secret, &rest);
-  // A form's value is escaped as a URL's user is, but for these three signs.
-  const auto decoded = attempt([&] {
-    return http::parse_form("user=" + absl::StrReplaceAll(secret, {{"+", "%2B"}, {"&", "%26"}, {";", "%3B"}}));
-  });
+  const std::optional<std::string> decoded = http::percent_decoded(secret);
   if (!is_url || !decoded) {
     fail(
         ErrorCode::InvalidArgument,
         fmt::format("{} is not a URL like http://USER:PASSWORD@HOST:PORT/PATH, with a percent-encoded password", flag));
   }
   url = scheme + rest;
-  if (!secret.empty())
-    basic_ = "Basic " + absl::Base64Escape(decoded->front().second + (secret.contains(':') ? "" : ":"));
+  if (!secret.empty()) basic_ = "Basic " + absl::Base64Escape(*decoded + (secret.contains(':') ? "" : ":"));
   headers();
 }
 

@@ -7,7 +7,6 @@
 #include "promql/printer.h"
 #include "promql/value.h"
 #include "rules/unicode.h"
-#include "rules/writer.h"
 
 namespace precis::rules {
 namespace {
@@ -15,6 +14,8 @@ namespace {
 // What an alert reads may itself be recorded, and so be missing from its first answer.
 constexpr int kAnswersThatRestore = 2;
 constexpr auto kWriteLimitWhenStopping = std::chrono::seconds(2);
+// Newer samples wait behind older ones, so a batch on which the receiver always fails must not wait for long.
+constexpr Millis kLongestOutage = 15 * kMinute;
 
 [[noreturn]] void duplicate(const promql::Labels& labels) {
   promql::Matchers matchers;
@@ -36,6 +37,7 @@ class Evaluation {
     for (std::size_t index = 0; index < group_.rules.size() && !is_stopping(); ++index) run(index);
     flush();
     if (!is_stopping()) retire_orphans();
+    state_.writer.give_up_before(data_time_ - kLongestOutage, around_.counters);
   }
 
  private:
@@ -220,7 +222,7 @@ class Evaluation {
       if (!stopped_at && is_stopping()) stopped_at = Clock::now();
       return stopped_at && Clock::now() > *stopped_at + kWriteLimitWhenStopping;
     });
-    const std::vector<std::optional<Error>> errors = write_all(around_.write, samples, around_.counters, patient);
+    const Writer::Errors errors = state_.writer.write(samples, around_, patient);
     written_at_ = Clock::now();
     std::size_t next = 0;
     for (const Output& output : std::exchange(outputs_, {})) {
@@ -237,7 +239,7 @@ class Evaluation {
     const bool is_marker = promql::is_absent(sample.value);
     const bool is_lost = error && error->code != ErrorCode::InvalidArgument;
     (is_lost ? lost_ : unseen_).push_back(sample);
-    // A write that got no answer may have been made.
+    // A write that got no answer may have been made, or may yet be.
     if (!is_marker && (!error || is_lost)) written.insert(sample.labels);
     if (is_marker && !is_lost) written.erase(sample.labels);
     return !error || (is_marker && !is_lost);
@@ -248,7 +250,8 @@ class Evaluation {
       std::erase_if(state_.orphans, [&](const promql::Labels& series) { return memory.written.contains(series); });
     }
     const Samples markers = stale_markers(state_.orphans, data_time_);
-    const auto errors = write_all(around_.write, markers, around_.counters, cancellation_);
+    if (markers.empty()) return;
+    const Writer::Errors errors = state_.writer.write(markers, around_, cancellation_);
     for (std::size_t index = 0; index < markers.size(); ++index) settle(markers[index], errors[index], state_.orphans);
   }
 

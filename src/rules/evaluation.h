@@ -3,7 +3,7 @@
 #include <set>
 
 #include "rules/status.h"
-#include "rules/surroundings.h"
+#include "rules/writer.h"
 
 namespace precis::rules {
 
@@ -20,6 +20,7 @@ struct GroupState {
   GroupStatus status;
   std::vector<RuleMemory> memories;  // In the group's order.
   SeriesSet orphans{};               // Of rules that a reload took away.
+  Writer writer{};
 };
 
 // Evaluates a group's rules in order, and writes and sends what they give. A rule's failure goes into its status.

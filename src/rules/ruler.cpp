@@ -9,7 +9,6 @@
 #include "rules/json.h"
 #include "rules/notifier.h"
 #include "rules/running_group.h"
-#include "rules/writer.h"
 
 namespace precis::rules {
 namespace {
@@ -146,10 +145,13 @@ class Ruler::Groups {
   void retire(GroupState state) {
     const Timing timing = state.status.group->timing;
     for (RuleMemory& memory : state.memories) state.orphans.merge(memory.written);
-    retirements_.at(
-        Clock::now() + clock_span(std::min(2 * timing.interval, kDay)),
-        [this, markers = stale_markers(state.orphans, wall_time() + 1 - timing.query_offset)](
-            const Cancellation& stopping) { write_all(surroundings.write, markers, surroundings.counters, stopping); });
+    const Time now = wall_time() + 1 - timing.query_offset;
+    retirements_.at(Clock::now() + clock_span(std::min(2 * timing.interval, kDay)),
+                    [this, markers = stale_markers(state.orphans, now),
+                     writer = std::move(state.writer)](const Cancellation& stopping) mutable {
+                      writer.write(markers, surroundings, stopping);
+                      writer.give_up_before(kLatest, surroundings.counters);
+                    });
   }
 
   void notify(const Rule& rule, std::vector<Notice> notices) {
@@ -180,11 +182,7 @@ Ruler::Ruler(const Options& options, Query query, Write write)
 
 Ruler::~Ruler() = default;
 
-Result<void> Ruler::reload() {
-  Result<void> reloaded = attempt([&] { groups_->reload(); });
-  if (!reloaded) ++groups_->surroundings.counters.reload_failures;
-  return reloaded;
-}
+void Ruler::reload() { groups_->reload(); }
 
 const Counters& Ruler::counters() const { return groups_->surroundings.counters; }
 

@@ -18,8 +18,8 @@ class Ruler {
   Ruler& operator=(const Ruler&) = delete;
   ~Ruler();
 
-  // Reads the files again. After an error the old rules go on.
-  Result<void> reload();
+  // Reads the files again. If it fails, the old rules go on.
+  void reload();
 
   const Counters& counters() const;
   // In the shape of Prometheus's /api/v1/rules.

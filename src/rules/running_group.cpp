@@ -17,6 +17,7 @@ void carry_over(GroupState earlier, GroupState& state) {
   for (std::size_t index = 0; const Rule& rule : state.status.group->rules) unpaired[identity(rule)].push_back(index++);
   state.status.last = earlier.status.last;
   state.orphans = std::move(earlier.orphans);
+  state.writer = std::move(earlier.writer);
   for (std::size_t index = 0; index < earlier.memories.size(); ++index) {
     std::deque<std::size_t>& heirs = unpaired[identity(earlier.status.group->rules[index])];
     if (heirs.empty()) {

@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "http/origin.h"
+#include "http/url.h"
 #include "metrics/protobuf.h"
 #include "metrics/upstream.h"
 

@@ -4,30 +4,34 @@
 #include <functional>
 #include <vector>
 
-#include "http/server.h"
 #include "server/access.h"
+#include "server/endpoint.h"
 
 namespace precis::server {
 
-// What every request passes in every mode: the token, the limit on concurrent work, the log, and the endpoints that
-// watch the process.
+// Takes every request to its endpoint, past the token, the limit on concurrent work and the log. It answers those that
+// watch the process itself.
 class Gate {
  public:
-  using Page = std::function<std::string()>;
-
   Gate(const Access& access, std::size_t most_requests) : access_(access), most_requests_(most_requests) {}
 
-  // Each gives a part of /precis/metrics. Set before the first request.
-  std::vector<Page> pages;
+  // Before the first request. The longest path that matches wins, and of equal ones the first.
+  void add(Endpoints endpoints) { endpoints_.append_range(std::move(endpoints)); }
+  // A part of /precis/metrics.
+  void add_metrics(std::function<std::string()> part) { metric_parts_.push_back(std::move(part)); }
 
-  http::Response handle(http::Request& request, const Cancellation& cancellation, const http::Handler& next);
+  http::Response handle(http::Request& request, const Cancellation& cancellation);
 
  private:
-  http::Response admit(http::Request& request, const Cancellation& cancellation, const http::Handler& next);
-  std::string own_page() const;
+  http::Response admit(http::Request& request, const Cancellation& cancellation);
+  http::Response dispatch(http::Request& request, const Cancellation& cancellation) const;
+  const Endpoint* endpoint_at(std::string_view path) const;
+  std::string own_metrics() const;
 
   const Access& access_;
   const std::size_t most_requests_;
+  Endpoints endpoints_;
+  std::vector<std::function<std::string()>> metric_parts_;
   std::atomic<std::size_t> requests_ = 0;
   std::atomic<std::uint64_t> refused_busy_ = 0;
   std::atomic<std::uint64_t> refused_token_ = 0;

@@ -4,6 +4,8 @@
 #include <ranges>
 #include <utility>
 
+#include "server/identity.h"
+
 namespace precis::server {
 namespace {
 
@@ -39,6 +41,28 @@ void count(std::deque<History::Tick>& ticks, const Outcome& outcome, Time now, U
 
 }  // namespace
 
+// A browser names the page's own origin in a POST and not in a GET, and is the same viewer in both.
+http::Headers viewer_of(const http::Request& request) {
+  http::Headers identity = identity_of(request.headers);
+  identity.remove(kPageTokenHeader);
+  const std::string_view origin = identity.get("Origin");
+  if (!origin.empty() && (request.headers.get("Sec-Fetch-Site") == "same-origin" ||
+                          origin.ends_with("://" + std::string(request.headers.get("Host"))))) {
+    identity.remove("Origin");
+  }
+  return identity;
+}
+
+Outcome outcome_of(const http::Response& response, Mode mode, Instant began) {
+  const auto told = [&](std::string_view header) { return http::printable(response.headers.get(header)); };
+  return {.milliseconds = std::chrono::duration<double, std::milli>(Clock::now() - began).count(),
+          .is_raw_mode = mode == Mode::Raw,
+          .failed = response.status != 200,
+          .execution = told(kExecutionHeader),
+          .reason = told(kReasonHeader),
+          .accuracy = told(kAccuracyHeader)};
+}
+
 std::optional<double> History::Timings::median() const {
   const std::size_t held = std::min<std::size_t>(count, kRecentTimes);
   if (held == 0) return std::nullopt;
@@ -65,6 +89,11 @@ void History::record(const http::Headers& identity, Asked asked, Outcome outcome
   }
   if (!outcome.is_raw_mode || query.requests == 0) query.last = std::move(outcome);
   make_room();
+}
+
+void History::forget(const http::Headers& identity) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto forgotten = records_.extract(key_of(identity))) bytes_ -= forgotten.mapped().bytes;
 }
 
 History::Record& History::record_of(std::string key, const http::Headers& identity) {

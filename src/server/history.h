@@ -12,9 +12,14 @@
 #include <vector>
 
 #include "base/time.h"
-#include "http/message.h"
+#include "server/headers.h"
 
 namespace precis::server {
+
+inline constexpr std::string_view kPageTokenHeader = "X-Precis-Page-Token";
+
+// The identity under which a request is kept, and whose queries its sender may see.
+http::Headers viewer_of(const http::Request& request);
 
 // One request for a query, with enough to send it again.
 struct Asked {
@@ -34,6 +39,9 @@ struct Outcome {
   std::string reason{};
   std::string accuracy{};
 };
+
+// As the client is told it, by a reply that is about to begin.
+Outcome outcome_of(const http::Response& response, Mode mode, Instant began);
 
 // Counts of the whole process, which only grow.
 struct UpstreamWork {
@@ -95,9 +103,11 @@ class History {
   };
 
   // `bytes_limit` is for the queries. The identity that holds most gives way first.
-  explicit History(std::size_t bytes_limit) : bytes_limit_(bytes_limit) {}
+  explicit History(std::size_t bytes_limit = 8 << 20) : bytes_limit_(bytes_limit) {}
 
   void record(const http::Headers& identity, Asked asked, Outcome outcome, Time now, UpstreamWork work = {});
+  // Drops its queries, and the identity itself with any credential in it.
+  void forget(const http::Headers& identity);
 
   Report report(const http::Headers& identity, Time now);
   std::optional<Query> find(const http::Headers& identity, std::uint64_t id);

@@ -1,14 +1,11 @@
 #pragma once
 
-#include <optional>
-
+#include "server/endpoint.h"
 #include "standalone/service.h"
 
 namespace precis::server {
 
-// The JSON for a request that lists series, label names or label values, as dashboard variables do. Nothing for any
-// other path. Fails on a malformed parameter.
-std::optional<std::string> list_kept(const http::Request& request, standalone::Service& service,
-                                     const Cancellation& cancellation);
+// Those that list series, label names and label values, as dashboard variables do, where there is no upstream.
+Endpoints listing_endpoints(standalone::Service& service);
 
 }  // namespace precis::server

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "planner/workload.h"
+#include "server/endpoint.h"
 #include "server/proxy.h"
 #include "server/serve.h"
 
@@ -21,21 +22,22 @@ class MetricService {
  public:
   static bool is_wanted(const ServeOptions& options, const planner::Workload& workload);
 
-  MetricService(ServeOptions options, const Access& access, const planner::Workload& workload,
-                std::uint64_t memory_limit);
+  MetricService(ServeOptions options, const planner::Workload& workload, std::uint64_t memory_limit);
   MetricService(const MetricService&) = delete;
   MetricService& operator=(const MetricService&) = delete;
   ~MetricService();
 
-  http::Response handle(http::Request& request, const Cancellation& cancellation);
+  Endpoints endpoints();
   // Its part of /precis/metrics.
-  std::string own_page() const;
+  std::string own_metrics() const;
 
   metrics::Backend& backend() { return *backend_; }
-  Result<void> reload_rules();
+  Proxy& proxy() { return *proxy_; }
+  void reload_rules();
 
  private:
-  const Access& access_;
+  http::Response forget(const http::Request& request);
+
   std::unique_ptr<metrics::Backend> backend_;
   standalone::Service* alone_ = nullptr;  // The same, if there is no upstream.
   std::unique_ptr<rules::Ruler> ruler_;

@@ -1,31 +1,23 @@
 #include "server/page.h"
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 
 #include <algorithm>
 
-#include "http/body_writer.h"
-#include "server/identity.h"
+#include "server/metric_service.h"
 #include "server/page_html.h"
+#include "server/query_request.h"
+#include "server/table_service.h"
 #include "sql/script.h"
 
 namespace precis::server {
 namespace {
 
 namespace json = boost::json;
-
-constexpr std::string_view kPagePath = "/precis/";
-constexpr std::string_view kDataPath = "/precis/page/";
-constexpr std::string_view kSqlPath = "/precis/sql";
-constexpr std::string_view kPageTokenHeader = "X-Precis-Page-Token";
-constexpr std::size_t kHistoryBytes = 8 << 20;
 
 http::Response reply_with(std::string_view type, std::string body, unsigned status = 200) {
   return {status,
@@ -40,39 +32,19 @@ http::Response refused(unsigned status, std::string_view cause) {
   return reply_with("application/json", serialize(json::object{{"error", http::printable(cause)}}), status);
 }
 
-std::string parameter(const http::Form& form, std::string_view name) {
-  const auto found = std::ranges::find(form, name, &http::Form::value_type::first);
-  return found != form.end() ? found->second : "";
-}
-
-// A browser names the page's own origin in a POST and not in a GET, and is the same viewer in both.
-http::Headers viewer_of(const http::Request& request) {
-  http::Headers identity = identity_of(request.headers);
-  identity.remove(kPageTokenHeader);
-  const std::string_view origin = identity.get("Origin");
-  if (!origin.empty() && (request.headers.get("Sec-Fetch-Site") == "same-origin" ||
-                          origin.ends_with(fmt::format("://{}", request.headers.get("Host"))))) {
-    identity.remove("Origin");
-  }
-  return identity;
-}
-
-Asked asked_of_metrics(const http::Request& request) {
-  Asked asked{.text = "",
-              .is_range = request.path().ends_with("_range"),
-              .takes_gzip = http::accepted_encoding(request.headers) == http::Encoding::Gzip};
-  asked.parameters = http::parse_form(request.body.start);
-  asked.parameters.append_range(http::parse_form(request.query_string()));
-  asked.text = parameter(asked.parameters, "query");
-  if (asked.is_range) asked.step = parameter(asked.parameters, "step");
-  std::erase_if(asked.parameters, [](const auto& entry) { return entry.first == "query"; });
-  return asked;
-}
-
 // Only a query is answered from a view, so one such statement changes nothing when it runs again.
 bool may_repeat_sql(const History::Query& query) {
   const auto statements = attempt([&] { return sql::split_statements(query.asked.text); });
   return query.last.execution == "summary" && statements && statements->size() == 1;
+}
+
+void make_form(http::Request& request, const Asked& asked) {
+  http::Form form = asked.parameters;
+  form.emplace_back("query", asked.text);
+  request.target = asked.is_range ? "/api/v1/query_range" : "/api/v1/query";
+  request.body.start = http::encode_form(form);
+  request.headers.add("Content-Type", "application/x-www-form-urlencoded");
+  if (asked.takes_gzip) request.headers.add("Accept-Encoding", "gzip");
 }
 
 // Any other header may hold a credential.
@@ -120,42 +92,36 @@ json::array to_json(const std::vector<History::Tick>& ticks) {
 // One request of the page's script, about the metrics or the tables, as one identity sees them.
 class Page::Visit {
  public:
-  Visit(Page& page, const http::Request& request, const Cancellation& cancellation)
+  // The server must have that side.
+  Visit(const Page& page, bool of_tables, const http::Request& request, const http::Form& form,
+        const Cancellation& cancellation)
       : page_(page),
         request_(request),
         cancellation_(cancellation),
-        form_(http::parse_form(request.query_string())),
-        of_tables_(parameter(form_, "of") == "tables"),
-        history_(of_tables_ ? page.tables_ : page.metrics_),
+        form_(form),
+        of_tables_(of_tables),
+        history_(of_tables ? page.tables_->history() : page.metrics_->proxy().history()),
         identity_(viewer_of(request)) {}
 
   http::Response reply() {
-    if (of_tables_ ? !page_.options_.has_tables : page_.options_.meters == nullptr) {
-      return refused(404, of_tables_ ? "this server has no tables" : "this server has no metrics");
-    }
     const std::string_view token = request_.headers.get(kPageTokenHeader);
     // Being on this machine is not enough, so the token is checked as that of a remote client.
     const http::Request remote{.target = "", .headers = {{"Authorization", fmt::format("Bearer {}", token)}}};
     is_operator_ = !token.empty() && page_.operator_access_.check(remote);
-    const std::string chosen = parameter(form_, "identity");
+    const std::string_view chosen = value_of(form_, "identity");
     if (!is_operator_ && !(token.empty() && chosen.empty())) {
       return refused(403, "to look at other identities, show the token of --page-token-file");
     }
     if (!chosen.empty() && !look_as(chosen)) return refused(404, "that identity has been forgotten");
 
-    const std::string_view wanted = request_.path().substr(kDataPath.size());
-    // Whoever may see the tables' plan may see their history.
-    if (wanted == "plan" || of_tables_) {
-      http::Response plan = ask_for_plan();
-      if (wanted == "plan" && of_tables_ && plan.status == 200 && !is_operator_) hide_foreign_sql(plan.body.start);
-      if (wanted == "plan" || plan.status != 200) return plan;
-    }
-    if (wanted == "history") return reply_with("application/json", history_json());
-    return wanted == "measure" ? measure() : refused(404, fmt::format("there is no {}", request_.path()));
+    const std::string_view path = request_.path();
+    if (path == "/precis/page/plan") return reply_with("application/json", plan_json());
+    if (path == "/precis/page/history") return reply_with("application/json", history_json());
+    return path == "/precis/page/measure" ? measure() : refused(404, fmt::format("there is no {}", path));
   }
 
  private:
-  bool look_as(const std::string& id) {
+  bool look_as(std::string_view id) {
     for (History::Viewer& viewer : history_.viewers(wall_time())) {
       if (fmt::to_string(viewer.id) != id) continue;
       identity_ = std::move(viewer.identity);
@@ -164,34 +130,9 @@ class Page::Visit {
     return false;
   }
 
-  // Access to the tables is always the caller's own.
-  http::Request request_to(std::string_view target) const {
-    http::Request request = request_;
-    request.method = "GET";
-    request.target = target;
-    request.body = {};
-    if (!of_tables_) request.headers = identity_;
-    return request;
-  }
-
-  http::Response ask_for_plan() {
-    http::Request request = request_to(of_tables_ ? "/precis/sql/plan" : "/precis/plan");
-    http::Response plan = page_.routes_(request, cancellation_);
-    return reply_with("application/json", std::move(plan.body.start), plan.status);
-  }
-
-  // The tables have one plan, which learns from every client.
-  void hide_foreign_sql(std::string& plan_text) {
-    const std::vector<History::Query> own = history_.report(identity_, wall_time()).queries;
-    json::value plan = json::parse(plan_text);
-    for (json::value& query : plan.at("queries").as_array()) {
-      const std::string_view text = query.at("sql").as_string();
-      const auto has_text = [&](const History::Query& known) { return known.asked.text.contains(text); };
-      if (!query.at("name").as_string().starts_with("seen-") || std::ranges::any_of(own, has_text)) continue;
-      query.at("sql") = "-- learned from another identity";
-      query.at("rejected") = json::array();
-    }
-    plan_text = serialize(plan);
+  std::string plan_json() const {
+    if (!of_tables_) return page_.metrics_->backend().plan_json(identity_);
+    return is_operator_ ? page_.tables_->whole_plan_json() : page_.tables_->plan_json(identity_);
   }
 
   bool may_measure(const History::Query& query) const {
@@ -228,91 +169,51 @@ class Page::Visit {
       return refused(400, "this takes a POST of application/json");
     }
     std::uint64_t id = 0;
-    const auto query = absl::SimpleAtoi(parameter(form_, "query"), &id) ? history_.find(identity_, id) : std::nullopt;
+    const auto query = absl::SimpleAtoi(value_of(form_, "query"), &id) ? history_.find(identity_, id) : std::nullopt;
     if (!query || !may_measure(*query)) return refused(404, "there is no such query to measure");
 
-    const Asked& asked = query->asked;
-    http::Request again = request_to(of_tables_ ? kSqlPath : asked.is_range ? "/api/v1/query_range" : "/api/v1/query");
-    again.method = "POST";
-    again.headers.remove("X-Precis-Mode");
-    again.headers.add("X-Precis-Mode", "raw");
-    again.body.start = asked.text;
-    if (!of_tables_) {
-      http::Form form = asked.parameters;
-      form.emplace_back("query", asked.text);
-      again.body.start = http::encode_form(form);
-      again.headers.add("Content-Type", "application/x-www-form-urlencoded");
-      if (asked.takes_gzip) again.headers.add("Accept-Encoding", "gzip");
-    }
-    http::Response answer = page_.timed(history_, identity_, asked, again, cancellation_);
+    http::Request again{"POST", "/precis/sql", identity_, {query->asked.text}};
+    again.headers.add(kModeHeader, "raw");
+    if (!of_tables_) make_form(again, query->asked);
+    const http::Response answer =
+        of_tables_ ? page_.tables_->run_sql(again, cancellation_) : page_.metrics_->proxy().query(again, cancellation_);
     while (answer.body.rest && !answer.body.rest().empty()) cancellation_.check();
     if (answer.status != 200) return refused(502, fmt::format("the raw engine answered {}", answer.status));
     return reply_with("application/json", "{}");
   }
 
-  Page& page_;
+  const Page& page_;
   const http::Request& request_;
   const Cancellation& cancellation_;
-  const http::Form form_;
+  const http::Form& form_;
   const bool of_tables_;
   History& history_;
   http::Headers identity_;
   bool is_operator_ = false;
 };
 
-Page::Page(const PageOptions& options, http::Handler routes)
-    : options_(options),
-      routes_(std::move(routes)),
-      operator_access_(options.token_file, "https"),
-      metrics_(kHistoryBytes),
-      tables_(kHistoryBytes) {}
-
-http::Response Page::handle(http::Request& request, const Cancellation& cancellation) {
-  const std::string_view path = request.path();
-  if (path == "/api/v1/query" || path == "/api/v1/query_range") {
-    Result<Asked> asked = attempt([&] { return asked_of_metrics(request); });
-    if (!asked || asked->text.empty()) return routes_(request, cancellation);
-    return timed(metrics_, viewer_of(request), *std::move(asked), request, cancellation);
-  }
-  if (path == kSqlPath) {
-    Asked asked{std::string(absl::StripAsciiWhitespace(request.body.start).substr(0, History::kLongestText + 1))};
-    return timed(tables_, viewer_of(request), std::move(asked), request, cancellation);
-  }
-  if (path == "/precis") return {302, {{"Location", "precis/"}}};
-  if (path == kPagePath) {
-    const json::object start{{"metrics", options_.meters != nullptr},
-                             {"tables", options_.has_tables},
-                             {"takes_token", !options_.token_file.empty()}};
-    return reply_with("text/html; charset=utf-8", page_html(serialize(start)));
-  }
-  if (!path.starts_with(kDataPath)) return routes_(request, cancellation);
-  Result<http::Response> response = attempt([&] { return Visit(*this, request, cancellation).reply(); });
-  if (response) return *std::move(response);
-  if (response.error().code == ErrorCode::Cancelled) throw Failure(response.error());
-  return refused(response.error().code == ErrorCode::InvalidArgument ? 400 : 503, response.error().message);
+Endpoints Page::endpoints() {
+  return {{"/precis", Guard::None, [](auto&, auto&) { return http::Response{302, {{"Location", "precis/"}}}; }},
+          {"/precis/", Guard::None, [this](auto&, auto&) { return markup(); }},
+          {"/precis/page/*", Guard::None, std::bind_front(&Page::data, this)}};
 }
 
-http::Response Page::timed(History& history, const http::Headers& identity, Asked asked, http::Request& request,
-                           const Cancellation& cancellation) {
-  Outcome outcome{.is_raw_mode = absl::EqualsIgnoreCase(request.headers.get("X-Precis-Mode"), "raw")};
-  const Instant began = Clock::now();
-  http::Response response = routes_(request, cancellation);
-  outcome.milliseconds = std::chrono::duration<double, std::milli>(Clock::now() - began).count();
-  outcome.execution = response.headers.get("X-Precis-Execution");
-  // It was refused before any engine saw it.
-  if (outcome.execution.empty()) return response;
-  const bool of_tables = &history == &tables_;
-  outcome.failed = response.status != 200;
-  outcome.by_raw_engine = outcome.execution == (of_tables ? "raw" : "forwarded");
-  outcome.reason = http::printable(response.headers.get("X-Precis-Forward-Reason"));
-  outcome.accuracy = http::printable(response.headers.get("X-Precis-Accuracy"));
-  outcome.execution = http::printable(outcome.execution);
-  UpstreamWork work;
-  if (const metrics::Meters* const meters = options_.meters; meters != nullptr && !of_tables) {
-    work = {meters->delegated_queries + meters->comparisons, meters->reads};
+http::Response Page::markup() const {
+  const json::object start{
+      {"metrics", metrics_ != nullptr}, {"tables", tables_ != nullptr}, {"takes_token", operator_access_.has_token()}};
+  return reply_with("text/html; charset=utf-8", page_html(serialize(start)));
+}
+
+http::Response Page::data(const http::Request& request, const Cancellation& cancellation) const {
+  const http::Form form = http::parse_form(request.query_string());
+  const bool of_tables = value_of(form, "of") == "tables";
+  if (of_tables ? tables_ == nullptr : metrics_ == nullptr) {
+    return refused(404, of_tables ? "this server has no tables" : "this server has no metrics");
   }
-  history.record(identity, std::move(asked), std::move(outcome), wall_time(), work);
-  return response;
+  // Access to the tables is always the caller's own, whichever identity it looks as.
+  const Result<void> allowed = of_tables ? access_.check(request) : Result<void>();
+  if (!allowed) return refused(403, allowed.error().message);
+  return Visit(*this, of_tables, request, form, cancellation).reply();
 }
 
 }  // namespace precis::server

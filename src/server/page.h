@@ -1,37 +1,33 @@
 #pragma once
 
-#include "http/server.h"
-#include "metrics/meters.h"
 #include "server/access.h"
-#include "server/history.h"
+#include "server/endpoint.h"
 
 namespace precis::server {
 
-struct PageOptions {
-  const metrics::Meters* meters = nullptr;  // Null if the server answers no PromQL.
-  bool has_tables = false;
-  std::string token_file{};  // Whoever shows its token may look at every identity.
-};
+class MetricService;
+class TableService;
 
-// Stands in front of the server's other routes. It notes how each query fares, and serves the page at /precis/.
+// Serves the page at /precis/, and what its script asks for.
 class Page {
  public:
-  Page(const PageOptions& options, http::Handler routes);
+  // A service is null if the server has none. Whoever shows the token of `token_file` may look at every identity.
+  Page(const Access& access, MetricService* metrics, TableService* tables, const std::string& token_file)
+      : access_(access), metrics_(metrics), tables_(tables), operator_access_(token_file, "https") {}
 
-  http::Response handle(http::Request& request, const Cancellation& cancellation);
+  Endpoints endpoints();
   void reload_token() { operator_access_.reload(); }
 
  private:
   class Visit;
 
-  http::Response timed(History& history, const http::Headers& identity, Asked asked, http::Request& request,
-                       const Cancellation& cancellation);
+  http::Response markup() const;
+  http::Response data(const http::Request& request, const Cancellation& cancellation) const;
 
-  PageOptions options_;
-  http::Handler routes_;
+  const Access& access_;
+  MetricService* metrics_;
+  TableService* tables_;
   Access operator_access_;
-  History metrics_;
-  History tables_;
 };
 
 }  // namespace precis::server

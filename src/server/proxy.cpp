@@ -1,13 +1,13 @@
 #include "server/proxy.h"
 
-#include <absl/strings/ascii.h>
-#include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
 
 #include "promql/accuracy.h"
 #include "promql/memory_budget.h"
+#include "server/access.h"
+#include "server/exposition.h"
 #include "server/identity.h"
 #include "server/query_request.h"
 #include "server/responses.h"
@@ -15,9 +15,7 @@
 namespace precis::server {
 namespace {
 
-constexpr std::string_view kModeHeader = "X-Precis-Mode";
-constexpr std::string_view kExecutionHeader = "X-Precis-Execution";
-constexpr std::string_view kReasonHeader = "X-Precis-Forward-Reason";
+constexpr auto kForwarded = std::to_underlying(metrics::Execution::Forwarded);
 // As long as Prometheus allows a query.
 constexpr Millis kDefaultTimeout = 2 * kMinute;
 
@@ -31,64 +29,67 @@ void hold_until_sent(http::Response& response) {
   response.body.rest = [held = std::move(held)] { return std::string_view(); };
 }
 
+Asked asked_by(const http::Request& request, http::Form parameters) {
+  Asked asked{.text = std::string(value_of(parameters, "query")),
+              .is_range = request.path().ends_with("_range"),
+              .takes_gzip = http::accepted_encoding(request.headers) == http::Encoding::Gzip};
+  if (asked.is_range) asked.step = value_of(parameters, "step");
+  std::erase_if(parameters, [](const auto& entry) { return entry.first == "query"; });
+  asked.parameters = std::move(parameters);
+  return asked;
+}
+
 }  // namespace
 
-http::Response Proxy::handle(http::Request& request, const Cancellation& cancellation) {
-  const std::string_view path = request.path();
-  if (path == "/api/v1/query" || path == "/api/v1/query_range") return query(request, cancellation);
-  if (upstream_ && !path.starts_with("/precis/")) return relay(request, "it is not a query", cancellation);
-  Result<http::Response> response = attempt([&] { return own_endpoint(request); });
-  return response ? *std::move(response) : refusal(response.error());
-}
-
 http::Response Proxy::query(http::Request& request, const Cancellation& cancellation) {
-  const std::string mode = absl::AsciiStrToLower(request.headers.get(kModeHeader));
-  if (!mode.empty() && mode != "auto" && mode != "raw" && mode != "strict") {
-    return error_response(400, "bad_data", fmt::format("{} must be auto, raw or strict, not '{}'", kModeHeader, mode));
-  }
-  Result<http::Response> response = std::unexpected(
-      Error{ErrorCode::Unsupported, upstream_ ? "the request's mode is raw" : "the mode raw needs an upstream"});
-  if (mode != "raw") response = answer(request, mode == "strict", cancellation);
-  if (response) return *std::move(response);
+  const Instant began = Clock::now();
+  const Mode mode = mode_of(request);
+  const http::Headers viewer = viewer_of(request);
+  Result<http::Form> parameters = attempt([&] { return parameters_of(request); });
+  Result<http::Response> own = answer(request, parameters, mode, cancellation);
+  const bool is_own = own.has_value();
+  http::Response response = is_own ? *std::move(own) : fall_back(request, mode, own.error(), cancellation);
 
-  const Error& reason = response.error();
-  if (reason.code == ErrorCode::Cancelled) throw Failure(reason);
-  if (!upstream_) return refusal(reason);
-  if (mode == "strict") {
-    http::Response refused = refusal({reason.code, "strict mode does not forward: " + reason.message});
-    refused.headers.add(kReasonHeader, http::printable(reason.message));
-    return refused;
-  }
-  ++queries_[std::to_underlying(Execution::Forwarded)];
-  return relay(request, reason.message, cancellation);
+  Asked asked = asked_by(request, std::move(parameters).value_or(http::Form()));
+  Outcome outcome = outcome_of(response, mode, began);
+  // It was refused before any engine saw it.
+  if (asked.text.empty() || outcome.execution.empty()) return response;
+  outcome.by_raw_engine = !is_own;
+  const metrics::Meters& meters = backend_.meters();
+  history_.record(viewer, std::move(asked), std::move(outcome), wall_time(),
+                  {meters.delegated_queries + meters.comparisons, meters.reads});
+  return response;
 }
 
-Result<http::Response> Proxy::answer(const http::Request& request, bool strict, const Cancellation& cancellation) try {
-  Result<ParsedQuery> parsed = parse_query_request(request);
-  if (!parsed) return std::unexpected(parsed.error());
-  const auto accuracy = promql::accuracy_in_comment(parsed->request.query);
+Result<http::Response> Proxy::answer(const http::Request& request, const Result<http::Form>& parameters, Mode mode,
+                                     const Cancellation& cancellation) try {
+  if (mode == Mode::Raw) {
+    return std::unexpected(
+        Error{ErrorCode::Unsupported, upstream_ ? "the request's mode is raw" : "the mode raw needs an upstream"});
+  }
+  if (!parameters) return std::unexpected(parameters.error());
+  auto [query, timeout] = parse_query_request(request, *parameters);
+  const auto accuracy = promql::accuracy_in_comment(query.query);
   // The upstream would ignore the comment, and the mistake would go unseen.
   if (!accuracy)
     return refusal({ErrorCode::InvalidArgument, "in the query's accuracy target: " + accuracy.error().message});
-  parsed->request.accuracy = *accuracy;
-  parsed->request.strict = strict;
+  query.accuracy = *accuracy;
+  query.strict = mode == Mode::Strict;
   const Cancellation limited =
-      cancellation.within(clock_span(std::min(parsed->timeout.value_or(kDefaultTimeout), kDefaultTimeout)));
-  return service_.answer(identity_of(request.headers), parsed->request, limited)
-      .transform([&](metrics::Answer&& answer) {
-        const auto execution = std::to_underlying(answer.execution());
-        http::Response response = with_body("application/json", std::move(answer.body));
-        hold_until_sent(response);
-        ++queries_.at(execution);
-        if (parsed->request.encoding == http::Encoding::Gzip) response.headers.add("Content-Encoding", "gzip");
-        for (const auto& [name, value] : answer.headers) response.headers.add(name, value);
-        response.headers.add("Vary", "Accept-Encoding, Origin");
-        response.headers.add(kExecutionHeader, kExecutionNames.at(execution));
-        response.headers.add("X-Precis-Pieces",
-                             fmt::format("reused={}, built={}", answer.pieces.reused, answer.pieces.built));
-        response.headers.add("X-Precis-Accuracy", answer.guarantee ? describe(*answer.guarantee) : "exact");
-        return response;
-      });
+      cancellation.within(clock_span(std::min(timeout.value_or(kDefaultTimeout), kDefaultTimeout)));
+  Result<metrics::Answer> answer = backend_.answer(identity_of(request.headers), query, limited);
+  if (!answer) return std::unexpected(answer.error());
+
+  const auto execution = std::to_underlying(answer->execution());
+  http::Response response = with_body("application/json", std::move(answer->body));
+  hold_until_sent(response);
+  ++queries_.at(execution);
+  if (query.encoding == http::Encoding::Gzip) response.headers.add("Content-Encoding", "gzip");
+  for (const auto& [name, value] : answer->headers) response.headers.add(name, value);
+  response.headers.add("Vary", "Accept-Encoding, Origin");
+  describe_answer(response, metrics::kExecutionNames.at(execution), answer->pieces.reused, answer->pieces.built,
+                  answer->guarantee ? describe(*answer->guarantee) : "exact");
+  return response;
 } catch (const Failure& failure) {
   return std::unexpected(failure.error);
 } catch (const std::exception& error) {
@@ -96,37 +97,35 @@ Result<http::Response> Proxy::answer(const http::Request& request, bool strict, 
   return std::unexpected(Error{ErrorCode::Unavailable, std::string("internal error: ") + error.what()});
 }
 
+http::Response Proxy::fall_back(http::Request& request, Mode mode, const Error& reason,
+                                const Cancellation& cancellation) {
+  if (reason.code == ErrorCode::Cancelled || !upstream_) throw Failure(reason);
+  if (mode == Mode::Strict) {
+    http::Response refused = refusal({reason.code, "strict mode does not forward: " + reason.message});
+    refused.headers.add(kReasonHeader, http::printable(reason.message));
+    return refused;
+  }
+  ++queries_[kForwarded];
+  return relay(request, reason.message, cancellation);
+}
+
 http::Response Proxy::relay(http::Request& request, std::string_view reason, const Cancellation& cancellation) const {
   request.headers = request.headers.end_to_end();
-  request.headers.remove(kModeHeader);
-  request.headers.remove(kTokenHeader);
+  for (const std::string_view own : {kModeHeader, kTokenHeader, kPageTokenHeader}) request.headers.remove(own);
   Result<http::Response> relayed = attempt([&] { return upstream_->send(request, cancellation); });
+  if (!relayed && relayed.error().code == ErrorCode::InvalidArgument) return refusal(relayed.error());
   http::Response response =
       relayed ? *std::move(relayed)
               : error_response(503, "unavailable", "the upstream did not answer: " + relayed.error().message);
   response.headers = response.headers.end_to_end();
-  response.headers.add(kExecutionHeader, kExecutionNames[std::to_underlying(Execution::Forwarded)]);
+  response.headers.add(kExecutionHeader, metrics::kExecutionNames[kForwarded]);
   response.headers.add(kReasonHeader, http::printable(reason));
   return response;
 }
 
-http::Response Proxy::own_endpoint(const http::Request& request) {
-  const std::string_view path = request.path();
-  if (path == "/precis/forget") return forget(request);
-  if (path == "/precis/plan") return with_body("application/json", service_.plan_json(identity_of(request.headers)));
-  return error_response(404, "not_found", fmt::format("there is no {}", path));
-}
-
-http::Response Proxy::forget(const http::Request& request) {
-  if (const Result<void> allowed = access_.check(request); !allowed)
-    return error_response(403, "forbidden", allowed.error().message);
-  if (request.method != "POST") {
-    http::Response refused = error_response(405, "bad_data", "this takes a POST");
-    refused.headers.add("Allow", "POST");
-    return refused;
-  }
-  service_.forget(identity_of(request.headers), span_to_forget(request));
-  return {.status = 204};
+std::string Proxy::own_metrics() const {
+  return metric_by_label("queries_total", "Queries, by how they were answered.", "execution",
+                         labelled(metrics::kExecutionNames, queries_));
 }
 
 }  // namespace precis::server

@@ -25,34 +25,11 @@ constexpr auto kPassedOn = std::to_array<std::string_view>(
   fail(ErrorCode::InvalidArgument, "the parameter '" + std::string(name) + "' is missing or malformed");
 }
 
-std::string_view value_of(const http::Form& parameters, std::string_view name) {
-  const auto found = std::ranges::find(parameters, name, &http::Form::value_type::first);
-  return found == parameters.end() ? std::string_view{} : found->second;
-}
-
 std::optional<double> parse_seconds(std::string_view text) {
   double number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   const bool valid = error == std::errc{} && end == text.end() && std::abs(number) < seconds(kFurthestTime);
   return valid ? std::optional(number) : std::nullopt;
-}
-
-// Those of the body, and then those of the URL. Of a name's values the first counts.
-http::Form parameters_of(const http::Request& request) {
-  if (request.body.rest)
-    fail(ErrorCode::TooLarge, "the request's body is larger than 4 MiB, or than what is free of the memory limit");
-  http::Form parameters;
-  if (!request.body.start.empty()) {
-    const std::string type = absl::AsciiStrToLower(request.headers.get("Content-Type"));
-    const bool is_form =
-        type == "application/x-www-form-urlencoded" || type.starts_with("application/x-www-form-urlencoded;");
-    if (request.method != "POST" || !is_form || !request.headers.get("Content-Encoding").empty()) {
-      fail(ErrorCode::Unsupported, "the request's body is not a form");
-    }
-    parameters = http::parse_form(request.body.start);
-  }
-  parameters.append_range(http::parse_form(request.query_string()));
-  return parameters;
 }
 
 // Seconds or RFC 3339.
@@ -118,7 +95,31 @@ std::size_t limit_parameter(const http::Form& parameters) {
   return limit;
 }
 
-ParsedQuery read(const http::Request& request) {
+}  // namespace
+
+http::Form parameters_of(const http::Request& request) {
+  if (request.body.rest)
+    fail(ErrorCode::TooLarge, "the request's body is larger than 4 MiB, or than what is free of the memory limit");
+  http::Form parameters;
+  if (!request.body.start.empty()) {
+    const std::string type = absl::AsciiStrToLower(request.headers.get("Content-Type"));
+    const bool is_form =
+        type == "application/x-www-form-urlencoded" || type.starts_with("application/x-www-form-urlencoded;");
+    if (request.method != "POST" || !is_form || !request.headers.get("Content-Encoding").empty()) {
+      fail(ErrorCode::Unsupported, "the request's body is not a form");
+    }
+    parameters = http::parse_form(request.body.start);
+  }
+  parameters.append_range(http::parse_form(request.query_string()));
+  return parameters;
+}
+
+std::string_view value_of(const http::Form& parameters, std::string_view name) {
+  const auto found = std::ranges::find(parameters, name, &http::Form::value_type::first);
+  return found == parameters.end() ? std::string_view{} : found->second;
+}
+
+ParsedQuery parse_query_request(const http::Request& request, const http::Form& parameters) {
   if (request.method != "GET" && request.method != "POST")
     fail(ErrorCode::Unsupported, "the method is not GET or POST");
   const std::string_view accepted = request.headers.get("Accept");
@@ -127,7 +128,6 @@ ParsedQuery read(const http::Request& request) {
     fail(ErrorCode::Unsupported, "the client prefers a format other than JSON");
   }
   const bool is_range = request.path().ends_with("_range");
-  const http::Form parameters = parameters_of(request);
   ParsedQuery parsed{.request = {.query = std::string(value_of(parameters, "query"))},
                      .timeout = duration_parameter(parameters, "timeout")};
   for (const auto& [name, value] : parameters) {
@@ -147,12 +147,6 @@ ParsedQuery read(const http::Request& request) {
   parsed.request.is_alert = absl::EqualsIgnoreCase(request.headers.get("FromAlert"), "true");
   parsed.request.encoding = http::accepted_encoding(request.headers);
   return parsed;
-}
-
-}  // namespace
-
-Result<ParsedQuery> parse_query_request(const http::Request& request) {
-  return attempt([&] { return read(request); });
 }
 
 ParsedListing parse_listing_request(const http::Request& request) {

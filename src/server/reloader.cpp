@@ -1,40 +1,31 @@
 #include "server/reloader.h"
 
+#include "server/exposition.h"
 #include "server/log.h"
-#include "server/own_metrics.h"
 
 namespace precis::server {
-namespace {
 
-Result<void> outcome_of(const std::function<Result<void>()>& reload) try {
-  return reload();
-} catch (const std::exception& error) {
-  return std::unexpected(Error{ErrorCode::Unavailable, error.what()});
-}
-
-}  // namespace
-
-void Reloader::add(std::string name, std::function<Result<void>()> reload) {
+void Reloader::add(std::string name, std::function<void()> reload) {
   parts_.emplace_back(std::move(name), std::move(reload));
 }
 
 void Reloader::reload_all() {
   bool succeeded = true;
   for (Part& part : parts_) {
-    const Result<void> done = outcome_of(part.reload);
-    if (done) {
+    try {
+      part.reload();
       log_event(spdlog::level::info, "reloaded", {{"part", part.name}});
-      continue;
+    } catch (const std::exception& error) {
+      log_event(spdlog::level::err, "keeping the old settings", {{"part", part.name}, {"error", error.what()}});
+      ++part.failures;
+      succeeded = false;
     }
-    log_event(spdlog::level::err, "keeping the old settings", {{"part", part.name}, {"error", done.error().message}});
-    ++part.failures;
-    succeeded = false;
   }
   last_succeeded_ = succeeded;
   ++rounds_;
 }
 
-std::string Reloader::own_page() const {
+std::string Reloader::own_metrics() const {
   // Read first, so that the others are at least as new.
   std::string text = single_metric("reloads_total", "Times that SIGHUP has been handled.", rounds_);
   LabelledValues failures;

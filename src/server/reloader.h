@@ -5,24 +5,22 @@
 #include <list>
 #include <string>
 
-#include "base/error.h"
-
 namespace precis::server {
 
 // The files that SIGHUP reads again. Each part stands alone: one that fails keeps its old settings.
 class Reloader {
  public:
   // Before the first request.
-  void add(std::string name, std::function<Result<void>()> reload);
+  void add(std::string name, std::function<void()> reload);
 
   void reload_all();
   // Its part of /precis/metrics.
-  std::string own_page() const;
+  std::string own_metrics() const;
 
  private:
   struct Part {
     std::string name;
-    std::function<Result<void>()> reload;
+    std::function<void()> reload;
     std::atomic<std::uint64_t> failures = 0;
   };
 

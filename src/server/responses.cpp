@@ -24,4 +24,8 @@ http::Response refusal(const Error& error) {
                          : error_response(422, "execution", error.message);
 }
 
+http::Response forbidden(const Error& error) { return error_response(403, "forbidden", error.message); }
+
+http::Response not_found(std::string_view cause) { return error_response(404, "not_found", cause); }
+
 }  // namespace precis::server

@@ -6,14 +6,14 @@
 #include <csignal>
 #include <filesystem>
 
-#include "http/origin.h"
-#include "http/server.h"
+#include "http/url.h"
 #include "promql/memory_budget.h"
 #include "server/gate.h"
 #include "server/log.h"
 #include "server/metric_service.h"
 #include "server/page.h"
 #include "server/reloader.h"
+#include "server/responses.h"
 #include "server/table_service.h"
 #include "server/workload_file.h"
 
@@ -65,6 +65,100 @@ void allow_all_files() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
+planner::Workload first_workload(const ServeOptions& options) {
+  if (options.workload_file.empty()) return {};
+  return from_workload(options.workload_file, [&] {
+    planner::Workload read = read_workload_file(options.workload_file);
+    check_languages(options, read);
+    return read;
+  });
+}
+
+// So that no path of precis's own is relayed, whichever services the server has.
+Endpoints missing_endpoints() {
+  const auto no_tables = [](auto&, auto&) { return not_found("this server has no tables; start it with --data-dir"); };
+  const auto unknown = [](const http::Request& request, auto&) {
+    return not_found(fmt::format("there is no {}", request.path()));
+  };
+  return {{"/precis/sql", Guard::None, no_tables},
+          {"/precis/sql/plan", Guard::None, no_tables},
+          {"/precis/tables/*", Guard::None, no_tables},
+          {"/precis/*", Guard::None, unknown}};
+}
+
+// Serves from construction on.
+class Application {
+ public:
+  explicit Application(const ServeOptions& options)
+      : options_(options),
+        workload_(first_workload(options)),
+        scheme_(options.tls_cert_file.empty() ? "http" : "https"),
+        access_(options.token_file, scheme_),
+        gate_(access_, options.max_concurrent_requests) {
+    const std::uint64_t memory_limit = memory_limit_of(options, workload_);
+    if (!options.data_folder.empty())
+      tables_ = std::make_unique<TableService>(options, access_, workload_, memory_limit);
+    if (MetricService::is_wanted(options, workload_))
+      metrics_ = std::make_unique<MetricService>(options, workload_, memory_limit);
+    page_.emplace(access_, metrics_.get(), tables_.get(), options.page_token_file);
+    add_endpoints();
+    add_reloads();
+    listener_.emplace(
+        http::ServerOptions{options.listen, options.tls_cert_file, options.tls_key_file, promql::MemoryBudget::hold},
+        std::bind_front(&Gate::handle, &gate_));
+    log_event(spdlog::level::info, "listening",
+              {{"url", scheme_ + "://" + listener_->address()},
+               {"upstream", http::origin_of(options.upstream.url)},
+               {"data_dir", options.data_folder}});
+  }
+
+  void reload() { reloader_.reload_all(); }
+
+ private:
+  void add_endpoints() {
+    // Both have a /precis/plan, which is that of the metrics if there are any.
+    if (metrics_) {
+      gate_.add(metrics_->endpoints());
+      gate_.add_metrics([this] { return metrics_->own_metrics(); });
+    }
+    if (tables_) {
+      gate_.add(tables_->endpoints());
+      gate_.add_metrics([this] { return tables_->own_metrics(); });
+    }
+    gate_.add(page_->endpoints());
+    gate_.add(missing_endpoints());
+    gate_.add_metrics([this] { return reloader_.own_metrics(); });
+  }
+
+  void add_reloads() {
+    if (!options_.workload_file.empty()) {
+      reloader_.add("workload", [this] {
+        from_workload(options_.workload_file,
+                      [this] { reload_workload(options_, workload_, metrics_.get(), tables_.get()); });
+      });
+    }
+    if (!options_.rules.files.empty()) reloader_.add("rules", [this] { metrics_->reload_rules(); });
+    if (access_.has_token()) reloader_.add("token", [this] { access_.reload(); });
+    if (!options_.page_token_file.empty()) reloader_.add("page token", [this] { page_->reload_token(); });
+    if (options_.tls_cert_file.empty()) return;
+    reloader_.add("certificate", [this] {
+      listener_->reload_certificate();
+      if (tables_) tables_->reload_certificate();
+    });
+  }
+
+  const ServeOptions& options_;
+  const planner::Workload workload_;
+  const std::string scheme_;
+  Access access_;
+  Gate gate_;
+  std::unique_ptr<TableService> tables_;
+  std::unique_ptr<MetricService> metrics_;
+  std::optional<Page> page_;
+  Reloader reloader_;
+  std::optional<http::Server> listener_;  // Last, so that its requests end before anything that they use.
+};
+
 }  // namespace
 
 Result<void> serve(const ServeOptions& options) {
@@ -86,72 +180,8 @@ Result<void> serve(const ServeOptions& options) {
     if (options.upstream.url.empty() && options.data_folder.empty()) {
       fail(ErrorCode::InvalidArgument, "--upstream or --data-dir is required");
     }
-    const planner::Workload workload = from_workload(options.workload_file, [&] {
-      planner::Workload read =
-          options.workload_file.empty() ? planner::Workload() : read_workload_file(options.workload_file);
-      check_languages(options, read);
-      return read;
-    });
-    const std::string scheme = options.tls_cert_file.empty() ? "http" : "https";
-    Access access(options.token_file, scheme);
-    Gate gate(access, options.max_concurrent_requests);
-    std::optional<TableService> tables;
-    TableCounts table_counts;
-    if (!options.data_folder.empty()) {
-      tables.emplace(options, access, workload, memory_limit_of(options, workload));
-      gate.pages.emplace_back([&] { return table_counts.own_page(); });
-    }
-    std::optional<MetricService> metrics;
-    if (MetricService::is_wanted(options, workload)) {
-      metrics.emplace(options, access, workload, memory_limit_of(options, workload));
-      gate.pages.emplace_back([&] { return metrics->own_page(); });
-    }
-    const auto by_path = [&](http::Request& request, const Cancellation& cancellation) {
-      if (metrics && !TableService::owns(request.path())) return metrics->handle(request, cancellation);
-      http::Response response = tables ? tables->handle(request, cancellation) : TableService::absent();
-      table_counts.note(request, response);
-      return response;
-    };
-
-    Page page({metrics ? &metrics->backend().meters() : nullptr, tables.has_value(), options.page_token_file}, by_path);
-    const http::Handler route = std::bind_front(&Page::handle, &page);
-
-    // What SIGHUP reads again.
-    Reloader reloader;
-    std::optional<http::Server> listener;
-    if (!options.workload_file.empty()) {
-      reloader.add("workload", [&] {
-        return attempt([&] {
-          from_workload(options.workload_file, [&] {
-            reload_workload(options, workload, metrics ? &*metrics : nullptr, tables ? &*tables : nullptr);
-          });
-        });
-      });
-    }
-    if (!options.rules.files.empty()) reloader.add("rules", [&] { return metrics->reload_rules(); });
-    if (access.has_token()) reloader.add("token", [&] { return attempt([&] { access.reload(); }); });
-    if (!options.page_token_file.empty())
-      reloader.add("page token", [&] { return attempt([&] { page.reload_token(); }); });
-    if (scheme == "https") {
-      reloader.add("certificate", [&] {
-        return attempt([&] {
-          listener->reload_certificate();
-          if (tables) tables->reload_certificate();
-        });
-      });
-    }
-    gate.pages.emplace_back([&] { return reloader.own_page(); });
-
-    listener.emplace(
-        http::ServerOptions{options.listen, options.tls_cert_file, options.tls_key_file, promql::MemoryBudget::hold},
-        [&](http::Request& request, const Cancellation& cancellation) {
-          return gate.handle(request, cancellation, route);
-        });
-    log_event(spdlog::level::info, "listening",
-              {{"url", scheme + "://" + listener->address()},
-               {"upstream", http::origin_of(options.upstream.url)},
-               {"data_dir", options.data_folder}});
-    for (int signal = 0; sigwait(&awaited, &signal) == 0 && signal == SIGHUP;) reloader.reload_all();
+    Application application(options);
+    for (int signal = 0; sigwait(&awaited, &signal) == 0 && signal == SIGHUP;) application.reload();
     spdlog::info("finishing the requests in flight");
     // A second signal ends the process at once.
     pthread_sigmask(SIG_UNBLOCK, &stop_signals, nullptr);

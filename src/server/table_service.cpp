@@ -2,90 +2,25 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
-#include <absl/strings/str_replace.h>
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
+#include <boost/json/parse.hpp>
+#include <boost/json/serialize.hpp>
 
 #include <algorithm>
 
+#include "http/url.h"
+#include "server/exposition.h"
+#include "server/responses.h"
+#include "server/sql_reply.h"
 #include "tables/append.h"
 
 namespace precis::server {
 namespace {
 
-constexpr std::string_view kSqlPath = "/precis/sql";
-constexpr std::string_view kPlanPath = "/precis/sql/plan";
-constexpr std::string_view kTablesPath = "/precis/tables/";
 constexpr std::uint64_t kMostBatchBytes = std::uint64_t{4} << 30;
 constexpr Millis kDefaultTimeLimit = 2 * kMinute;
-
-http::Response json_response(unsigned status, std::string body) {
-  return {status, {{"Content-Type", "application/json"}}, {std::move(body)}};
-}
-
-http::Response error_response(unsigned status, std::string_view cause) {
-  std::string body = R"({"error":)";
-  sql::append_json_string(body, cause.substr(0, 4000));
-  return json_response(status, body + "}\n");
-}
-
-unsigned status_for(ErrorCode code) {
-  switch (code) {
-    case ErrorCode::InvalidArgument: return 400;
-    case ErrorCode::TooLarge: return 413;
-    default: return 422;
-  }
-}
-
-// Keeps the last statement's result.
-class Reply : public sql::Printer {
- public:
-  Reply() : Printer(sql::Format::Json) { Reply::report(""); }
-
-  void begin(const std::vector<tables::Column>& columns) override {
-    body_.clear();
-    Printer::begin(columns);
-  }
-  void end(const sql::Execution& execution) override {
-    execution_ = execution;
-    Printer::end(execution);
-  }
-  void report(const std::string&) override {
-    body_ = R"({"columns":[],"rows":[],"execution":"raw"})"
-            "\n";
-    execution_ = {};
-  }
-
-  http::Response finish() && {
-    http::Response response = json_response(200, std::move(body_));
-    response.headers.add("X-Precis-Execution", execution_.name());
-    response.headers.add("X-Precis-Pieces", fmt::format("reused={}, built={}", execution_.reused, execution_.built));
-    response.headers.add("X-Precis-Accuracy", execution_.accuracy);
-    if (!execution_.reason.empty()) response.headers.add("X-Precis-Forward-Reason", http::printable(execution_.reason));
-    return response;
-  }
-
- private:
-  void write(std::string_view text) override {
-    if (body_.size() + text.size() > sql::kMostResultBytes)
-      fail(ErrorCode::TooLarge, "the result is larger than 256 MiB; add a LIMIT");
-    body_ += text;
-  }
-
-  std::string body_;
-  sql::Execution execution_;
-};
-
-sql::Mode mode_of(const http::Request& request) {
-  const std::string name = absl::AsciiStrToLower(request.headers.get("X-Precis-Mode"));
-  const auto* const found = std::ranges::find(sql::kModeNames, name.empty() ? "auto" : name);
-  if (found == sql::kModeNames.end()) {
-    fail(ErrorCode::InvalidArgument,
-         fmt::format("X-Precis-Mode must be auto, raw or strict, not '{}'", http::printable(name)));
-  }
-  return static_cast<sql::Mode>(found - sql::kModeNames.begin());
-}
 
 std::optional<tables::Format> format_of(const http::Request& request) {
   const std::string_view header = request.headers.get("Content-Type");
@@ -97,8 +32,11 @@ std::optional<tables::Format> format_of(const http::Request& request) {
 }
 
 std::string table_named_in(std::string_view path) {
-  path.remove_prefix(kTablesPath.size());
-  return http::parse_form("name=" + absl::StrReplaceAll(path, {{"+", "%2B"}, {"&", "%26"}, {";", "%3B"}})).at(0).second;
+  const std::optional<std::string> name =
+      http::percent_decoded(path.substr(std::string_view("/precis/tables/").size()));
+  if (!name) fail(ErrorCode::InvalidArgument, "the table's name has a malformed percent escape");
+  tables::check_name(*name);
+  return *name;
 }
 
 // DuckDB's readers need a file.
@@ -124,8 +62,7 @@ void spool(http::Request& request, const Path& path) {
 
 TableService::TableService(const ServeOptions& options, const Access& access, const planner::Workload& workload,
                            std::uint64_t memory_limit)
-    : access_(access),
-      database_(options.data_folder, memory_limit),
+    : database_(options.data_folder, memory_limit),
       advisor_(database_, workload, memory_limit),
       sessions_(database_, options.sql_timeout.value_or(kDefaultTimeLimit)),
       keeper_(database_.store(),
@@ -133,69 +70,89 @@ TableService::TableService(const ServeOptions& options, const Access& access, co
               std::bind_front(&sql::Advisor::advise, &advisor_)) {
   if (options.pg_listen.empty()) return;
   postgres_.emplace(
-      database_, postgres::ServerOptions{options.pg_listen, [this] { return access_.token(); }, options.tls_cert_file,
+      database_, postgres::ServerOptions{options.pg_listen, [&access] { return access.token(); }, options.tls_cert_file,
                                          options.tls_key_file, options.sql_timeout.value_or(kDefaultTimeLimit)});
   spdlog::info("listening for Postgres clients on {}", postgres_->address());
 }
 
-bool TableService::owns(std::string_view path) {
-  return path == kSqlPath || path == kPlanPath || path.starts_with(kTablesPath);
-}
-
-http::Response TableService::absent() {
-  return error_response(404, "this server has no tables; start it with --data-dir");
-}
-
-http::Response TableService::handle(http::Request& request, const Cancellation& cancellation) {
-  const std::string_view path = request.path();
-  const bool asks_plan = path == kPlanPath || path == "/precis/plan";
-  if (!owns(path) && !asks_plan)
-    return error_response(404, fmt::format("there is no {} on a server with no --upstream", http::printable(path)));
-  if (const Result<void> allowed = access_.check(request); !allowed)
-    return error_response(403, allowed.error().message);
-  if (asks_plan) return json_response(200, advisor_.plan_json());
-  if (request.method != "POST") {
-    http::Response refused = error_response(405, "this takes a POST");
-    refused.headers.add("Allow", "POST");
-    return refused;
-  }
-  Result<http::Response> response =
-      attempt([&] { return path == kSqlPath ? run_sql(request, cancellation) : append(request, cancellation); });
-  if (response) return *std::move(response);
-  const Error& error = response.error();
-  if (error.code == ErrorCode::Cancelled) throw Failure(error);
-  const bool disk_failed = path != kSqlPath && error.code == ErrorCode::Unavailable;
-  http::Response refused = error_response(disk_failed ? 503 : status_for(error.code), error.message);
-  if (error.code == ErrorCode::Unsupported)
-    refused.headers.add("X-Precis-Forward-Reason", http::printable(error.message));
-  return refused;
+Endpoints TableService::endpoints() {
+  const auto plan = [this](const http::Request& request, auto&) {
+    return with_body("application/json", plan_json(viewer_of(request)));
+  };
+  return {{"/precis/sql", Guard::TrustedPost, std::bind_front(&TableService::run_sql, this)},
+          {"/precis/tables/*", Guard::TrustedPost, std::bind_front(&TableService::append, this)},
+          {"/precis/sql/plan", Guard::Trusted, plan},
+          {"/precis/plan", Guard::Trusted, plan}};
 }
 
 http::Response TableService::run_sql(http::Request& request, const Cancellation& cancellation) {
-  const sql::Mode mode = mode_of(request);
+  const Instant began = Clock::now();
+  Mode mode = Mode::Auto;
+  Result<http::Response> response = attempt([&] { return answer(request, mode = mode_of(request), cancellation); });
+  if (!response) response = sql_refusal(response.error());
+  note(viewer_of(request), request.body.start, outcome_of(*response, mode, began));
+  return *std::move(response);
+}
+
+http::Response TableService::answer(http::Request& request, Mode mode, const Cancellation& cancellation) {
   if (!request.body.gather(sql::kMostSqlBytes)) fail(ErrorCode::TooLarge, "the SQL is longer than 4 MiB");
   if (absl::StripAsciiWhitespace(request.body.start).empty()) fail(ErrorCode::InvalidArgument, "the body holds no SQL");
-  Reply reply;
+  SqlReply reply;
   sessions_.use(sessions_.default_zone(),
                 [&](sql::Session& session) { session.run(request.body.start, mode, reply, {cancellation}); });
   return std::move(reply).finish();
 }
 
+void TableService::note(const http::Headers& viewer, std::string_view text, Outcome outcome) {
+  outcome.by_raw_engine = outcome.execution == "raw";
+  ++(outcome.failed ? counts_.errors : (outcome.by_raw_engine ? counts_.raw : counts_.summary));
+  if (outcome.failed) return;
+  // One letter more than is kept shows that it is cut.
+  Asked asked{std::string(absl::StripAsciiWhitespace(text).substr(0, History::kLongestText + 1))};
+  history_.record(viewer, std::move(asked), std::move(outcome), wall_time());
+}
+
 http::Response TableService::append(http::Request& request, const Cancellation& cancellation) {
   const std::optional<tables::Format> format = format_of(request);
   if (!format) {
-    return error_response(415,
-                          "Content-Type must be text/csv, application/x-ndjson or application/vnd.apache.parquet, with "
-                          "no Content-Encoding");
+    ++counts_.refused_batches;
+    return sql_error(415,
+                     "Content-Type must be text/csv, application/x-ndjson or application/vnd.apache.parquet, with no "
+                     "Content-Encoding");
   }
-  const std::string table = table_named_in(request.path());
-  tables::check_name(table);
-  tables::Store& store = database_.store();
-  const tables::Catalog::Lease lease = store.catalog().lease();
-  const ScratchFile batch(store.catalog().scratch_folder() / tables::random_id());
-  spool(request, batch.path());
-  const std::uint64_t rows = tables::append_files(store, table, {{batch.path(), *format, "the batch"}}, {cancellation});
-  return json_response(200, fmt::format("{{\"rows\":{}}}\n", rows));
+  const Result<std::uint64_t> rows = attempt([&] {
+    const std::string table = table_named_in(request.path());
+    tables::Store& store = database_.store();
+    const tables::Catalog::Lease lease = store.catalog().lease();
+    const ScratchFile batch(store.catalog().scratch_folder() / tables::random_id());
+    spool(request, batch.path());
+    return tables::append_files(store, table, {{batch.path(), *format, "the batch"}}, {cancellation});
+  });
+  ++(rows ? counts_.appended_batches : counts_.refused_batches);
+  if (rows) return with_body("application/json", fmt::format("{{\"rows\":{}}}\n", *rows));
+  const bool disk_failed = rows.error().code == ErrorCode::Unavailable;
+  return disk_failed ? sql_error(503, rows.error().message) : sql_refusal(rows.error());
+}
+
+std::string TableService::plan_json(const http::Headers& viewer) {
+  const std::vector<History::Query> own = history_.report(viewer, wall_time()).queries;
+  boost::json::value plan = boost::json::parse(whole_plan_json());
+  for (boost::json::value& query : plan.at("queries").as_array()) {
+    const std::string_view text = query.at("sql").as_string();
+    const auto has_text = [&](const History::Query& known) { return known.asked.text.contains(text); };
+    if (!query.at("name").as_string().starts_with("seen-") || std::ranges::any_of(own, has_text)) continue;
+    query.at("sql") = "-- learned from another identity";
+    // These quote its filters.
+    query.at("rejected") = query.at("reads") = boost::json::array();
+  }
+  return serialize(plan);
+}
+
+std::string TableService::own_metrics() const {
+  return metric_by_label("sql_requests_total", "Requests to /precis/sql, by how their last statement was answered.",
+                         "execution", {{"summary", counts_.summary}, {"raw", counts_.raw}, {"error", counts_.errors}}) +
+         metric_by_label("table_batches_total", "Batches of rows sent to /precis/tables.", "outcome",
+                         {{"appended", counts_.appended_batches}, {"refused", counts_.refused_batches}});
 }
 
 }  // namespace precis::server

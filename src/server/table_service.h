@@ -1,10 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <optional>
 
 #include "planner/workload.h"
 #include "postgres/server.h"
 #include "server/access.h"
+#include "server/endpoint.h"
+#include "server/history.h"
 #include "server/serve.h"
 #include "sql/advisor.h"
 #include "sql/keeper.h"
@@ -21,21 +24,29 @@ class TableService {
   // Fails on a bad workload. Otherwise the result puts it in force.
   std::function<void()> prepare_workload(const planner::Workload& workload) { return advisor_.prepare(workload); }
 
-  // Whether a path is one of these endpoints. With no upstream, the others come here too.
-  static bool owns(std::string_view path);
-  // The reply of a server that has no data folder.
-  static http::Response absent();
-
-  http::Response handle(http::Request& request, const Cancellation& cancellation);
   void reload_certificate() {
     if (postgres_) postgres_->reload_certificate();
   }
 
- private:
+  Endpoints endpoints();
+  // Its part of /precis/metrics.
+  std::string own_metrics() const;
+
   http::Response run_sql(http::Request& request, const Cancellation& cancellation);
+  History& history() { return history_; }
+  // There is one plan, which learns from every client. Only the second shows the texts that others have sent.
+  std::string plan_json(const http::Headers& viewer);
+  std::string whole_plan_json() { return advisor_.plan_json(); }
+
+ private:
+  http::Response answer(http::Request& request, Mode mode, const Cancellation& cancellation);
+  void note(const http::Headers& viewer, std::string_view text, Outcome outcome);
   http::Response append(http::Request& request, const Cancellation& cancellation);
 
-  const Access& access_;
+  struct {
+    std::atomic<std::uint64_t> summary, raw, errors, appended_batches, refused_batches;
+  } counts_;
+  History history_;
   sql::Database database_;
   sql::Advisor advisor_;
   sql::SessionPool sessions_;

@@ -48,11 +48,6 @@ http::Response response_to(const Result<metrics::Receipt>& receipt) {
 }  // namespace
 
 http::Response take_remote_write(http::Request& request, metrics::Backend& backend) {
-  if (request.method != "POST") {
-    http::Response refused = plain_refusal(405, "a remote write is a POST");
-    refused.headers.add("Allow", "POST");
-    return refused;
-  }
   const std::optional<WriteProtocol> protocol = protocol_of(request.headers);
   const std::string_view encoding = request.headers.get("Content-Encoding");
   if (!protocol) return plain_refusal(415, "the Content-Type is neither that of remote write 1.0 nor that of 2.0");

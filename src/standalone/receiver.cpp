@@ -1,6 +1,7 @@
 #include "standalone/receiver.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <re2/re2.h>
 
 #include <algorithm>
@@ -140,11 +141,13 @@ metrics::Receipt Receiver::take(const metrics::WriteBatch& batch, const Admissio
 }
 
 std::string Receiver::loss_under(const std::vector<Retention>& retentions) const {
+  std::vector<std::string> losses;
   for (const auto& [selector, inbox] : inboxes_) {
     const auto next = std::ranges::find(retentions, selector, &Retention::selector);
-    if (std::string loss = inbox->loss_under(next == retentions.end() ? nullptr : &*next); !loss.empty()) return loss;
+    std::string loss = inbox->loss_under(next == retentions.end() ? nullptr : &*next);
+    if (!loss.empty()) losses.push_back(std::move(loss));
   }
-  return "";
+  return fmt::to_string(fmt::join(losses, " and "));
 }
 
 void Receiver::retain(const std::vector<Retention>& retentions) {

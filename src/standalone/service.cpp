@@ -43,12 +43,13 @@ class Service::State {
     auto next = std::make_shared<const FixedPlan>(std::move(workload), plan() ? plan()->parts() : saved_plans_,
                                                   lateness_, settings_.memory_limit);
     const std::scoped_lock turn(writing_);
-    if (const std::string loss = receiver_.loss_under(next->retentions());
-        !loss.empty() && unplanned == Unplanned::Refuse) {
+    const std::string loss = receiver_.loss_under(next->retentions());
+    if (!loss.empty() && unplanned == Unplanned::Refuse) {
       fail(ErrorCode::Unsupported,
            "this workload has no use for " + loss +
                ", of which there is no other copy. To drop them, start once with --drop-unplanned");
     }
+    if (!loss.empty()) spdlog::warn("dropping {}, as --drop-unplanned allows", loss);
     change([&] {
       receiver_.retain(next->retentions());
       derived_.sweep({});

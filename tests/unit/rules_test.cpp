@@ -1,7 +1,8 @@
+#include <ranges>
+
 #include "chance.h"
 #include "promql/value.h"
 #include "rules/evaluation.h"
-#include "rules/writer.h"
 
 namespace precis::rules {
 namespace {
@@ -197,18 +198,34 @@ TEST_F(Group, WritesWaitForARuleThatReadsThem) {
   EXPECT_EQ(calls, (Calls{"up", "up", "write -a -b", "a", "b", "write -c -d", "up", "up", "a", "b"}));
 }
 
-TEST(Writer, OneRefusedSampleCostsNoOther) {
+TEST_F(Group, SamplesOutlastAShortOutageAndArriveInOrder) {
+  load("  - {record: a, expr: up}");
+  bool is_away = true;
+  std::vector<Time> minutes;
+  surroundings.write = [&](std::span<const Sample> samples, const Cancellation&) -> Result<void> {
+    // An error that is not tried again at once, so that the test does not wait.
+    if (is_away) return std::unexpected(Error{ErrorCode::Unsupported, "status 403"});
+    for (const Sample& sample : samples) minutes.push_back(sample.time / kMinute);
+    return {};
+  };
+  play(std::string(20, 'x'));
+  is_away = false;
+  play("x");
+  EXPECT_TRUE(std::ranges::equal(minutes, std::views::iota(5, 22))) << ::testing::PrintToString(minutes);
+  EXPECT_EQ(surroundings.counters.samples_dropped, 4);
+}
+
+TEST_F(Group, OneRefusedSampleCostsNoOther) {
   Samples samples(5000);
   samples[1234].value = 1;
-  const Write write = [](std::span<const Sample> batch, const Cancellation&) -> Result<void> {
+  surroundings.write = [](std::span<const Sample> batch, const Cancellation&) -> Result<void> {
     if (!std::ranges::contains(batch, 1.0, &Sample::value)) return {};
     return std::unexpected(Error{ErrorCode::InvalidArgument, "out of order"});
   };
-  Counters counters;
-  const auto errors = write_all(write, samples, counters, {});
-  EXPECT_TRUE(errors[1234]);
-  EXPECT_EQ(counters.samples_written, 4999);
-  EXPECT_EQ(counters.samples_dropped, 1);
+  EXPECT_TRUE(state.writer.write(samples, surroundings, {})[1234]);
+  state.writer.write({}, surroundings, {});
+  EXPECT_EQ(surroundings.counters.samples_written, 4999);
+  EXPECT_EQ(surroundings.counters.samples_dropped, 1);
 }
 
 }  // namespace
