@@ -51,6 +51,14 @@ Volume Facts::volume(const Scan& scan) const {
   const Source& whole = source(scan.source);
   Volume part = whole.volume;
   part.series = std::max(part.series * whole.share(scan.filter), 1.0);
+  // A guess above the size of a wider scan would make reading that one look like a gain.
+  for (auto known = measured.lower_bound({scan.source}); known != measured.end(); ++known) {
+    const auto& [wider, volume] = *known;
+    if (wider.source != scan.source) break;
+    if (wider.filter.size() < scan.filter.size() && std::ranges::includes(scan.filter, wider.filter)) {
+      part.series = std::min(part.series, std::max(volume.series, 1.0));
+    }
+  }
   return part;
 }
 

@@ -195,6 +195,14 @@ TEST(Sharing, AScanIsWidenedOnlyOnceItsSizeIsKnown) {
   EXPECT_EQ(planned(queries, facts).scans.size(), 1);
 }
 
+TEST(Sharing, AScanIsNeverGuessedLargerThanAWiderOne) {
+  Facts facts{.is_live = true};
+  facts.measured[{"m"}] = {.series = 2};
+  const Plan found =
+      planned({promql("m{job=\"a\"}", {}, 10 * kSecond), promql("m{job=\"b\"}", {}, 10 * kSecond)}, facts);
+  EXPECT_FALSE(found.queries[0].served || found.queries[1].served);
+}
+
 TEST(Sharing, OneSketchServesEveryRankWindowAndOffsetAtItsStrictestSize) {
   const auto within = [](double error) {
     return AccuracyTarget::max_error(error).accuracy_metric(AccuracyMetric::Relative);
