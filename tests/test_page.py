@@ -4,13 +4,14 @@ import json
 import subprocess
 import time
 
+import psycopg
 import pytest
 from dataset import END, HOUR, every, series
 from twins import wait_until
 
 from harness.browser import CHROMEDRIVER, CHROMIUM, Browser
 from harness.client import Query
-from harness.servers import PRECIS, ROOT
+from harness.servers import PRECIS, ROOT, free_port
 from harness.tables import Tables, run
 
 MARKUP = "</script><img src=x id=planted><b>@START@"
@@ -196,6 +197,30 @@ def test_sql_is_shown_only_to_clients_that_may_run_it_and_only_a_query_runs_agai
     assert tables.get("/precis/page/history?of=tables", {"Host": "example.com"}).status == 403
     assert seen(tables, B, "of=tables")["queries"] == []
     assert tables.get("/precis/page/history?of=tables", {"X-Precis-Page-Token": TOKEN}).status == 403
+
+
+def test_a_postgres_clients_queries_are_counted_and_shown(start):
+    port = free_port()
+    tables = start(Tables("--pg-listen", f"127.0.0.1:{port}"))
+    tables.append("t", "n\n1\n2\n")
+    tables.do("CREATE MATERIALIZED VIEW v AS SELECT sum(n) FROM t")
+    text = "SELECT sum(n) FROM t"
+    with psycopg.connect(f"host=127.0.0.1 port={port} user=ann", autocommit=True) as client:
+        client.execute("SET precis.mode = strict")
+        client.execute("SELECT version()")
+        assert client.execute(text).fetchall() == [(3,)]
+        with pytest.raises(psycopg.errors.FeatureNotSupported):
+            client.execute("SELECT n FROM t")
+    for execution in ("summary", "raw", "error"):
+        assert tables.metric(f'precis_sql_requests_total{{execution="{execution}"}}') == 1
+
+    ann = {"X-Postgres-User": "ann"}
+    (query,) = seen(tables, ann, "of=tables")["queries"]
+    assert (query["text"], query["execution"]) == (text, "summary")
+    assert (
+        tables.request("POST", f"/precis/page/measure?of=tables&query={query['id']}", b"{}", ann | JSON).status == 200
+    )
+    assert seen(tables, ann, "of=tables")["queries"][0]["raw_latency_ms"] > 0
 
 
 def test_the_plan_of_the_tables_leaves_out_what_another_identity_asked(tables):

@@ -100,11 +100,20 @@ void Backend::run(std::string_view statement, const Command& command, Rows& rows
   if (command.verb == Verb::Definition && settings().get("default_transaction_read_only") == "on") {
     refuse(state::kReadOnly, fmt::format("cannot execute {} in a read-only transaction", command.tag));
   }
-  use_session(statement, [&](sql::Session& session, const std::string& text, const Cancellation& cancellation) {
-    session.run(text, settings().mode(), rows, {cancellation});
-  });
+  const auto tell = [&, began = Clock::now()](const sql::Execution* execution) {
+    client_.witness(client_.startup["user"], statement, settings().mode(), execution, began);
+  };
+  try {
+    use_session(statement, [&](sql::Session& session, const std::string& text, const Cancellation& cancellation) {
+      session.run(text, settings().mode(), rows, {cancellation});
+    });
+  } catch (const Refusal&) {
+    tell(nullptr);
+    throw;
+  }
   // A driver's own queries, which read no table, leave the account of the user's last one.
   if (!rows.execution || (!rows.execution->used_state && rows.execution->reason.empty())) return;
+  tell(&*rows.execution);
   last_execution_ = *rows.execution;
   publish_execution();
 }

@@ -7,6 +7,7 @@
 #include "postgres/commands.h"
 #include "postgres/results.h"
 #include "postgres/settings.h"
+#include "postgres/witness.h"
 #include "sql/session_pool.h"
 
 namespace precis::postgres {
@@ -20,6 +21,7 @@ class Backend {
     std::int32_t process_id;
     Cancellation gone;
     std::atomic<bool>& interrupted;
+    const Witness& witness;
   };
 
   Backend(sql::SessionPool& sessions, Client client);

@@ -59,10 +59,8 @@ class SocketWire : public Wire {
     return {bytes.begin(), bytes.begin() + size};
   }
 
-  // A shutdown ends an idle connection at once, and waits for a busy one.
   void set_idle(bool idle) {
-    socket_.wait_under(Cancellation([this, idle] { return idle ? shutdown_.requested() : shutdown_.overdue(); }),
-                       idle ? Clock::duration(kIdlePatience) : kWritePatience);
+    idle ? shutdown_.set_idle(socket_, kIdlePatience) : shutdown_.set_busy(socket_, kWritePatience);
   }
 
  private:
@@ -226,7 +224,7 @@ class Server::Doorway {
     authenticate(wire);
     CancelKeys::Key key(keys_);
     const Cancellation gone([&] { return wire.socket().ready(POLLRDHUP) || shutdown.overdue(); });
-    Backend backend(sessions_, {std::move(startup), key.process_id, gone, key.interrupted});
+    Backend backend(sessions_, {std::move(startup), key.process_id, gone, key.interrupted, options_.witness});
     wire.send('K', key.bytes);
     converse(wire, backend, [&](bool idle) {
       if (idle ? shutdown.requested() : shutdown.overdue()) refuse(state::kShuttingDown, "precis is shutting down");

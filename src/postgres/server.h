@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "base/time.h"
+#include "postgres/witness.h"
 
 namespace precis::sql {
 class Database;
@@ -19,6 +19,7 @@ struct ServerOptions {
   std::string tls_cert_file;
   std::string tls_key_file;
   Millis time_limit;
+  Witness witness;
 };
 
 // Serves the Postgres protocol from construction on. The destructor lets the requests in flight finish.

@@ -55,7 +55,7 @@ http::Headers viewer_of(const http::Request& request) {
 
 Outcome outcome_of(const http::Response& response, Mode mode, Instant began) {
   const auto told = [&](std::string_view header) { return http::printable(response.headers.get(header)); };
-  return {.milliseconds = std::chrono::duration<double, std::milli>(Clock::now() - began).count(),
+  return {.milliseconds = milliseconds_since(began),
           .is_raw_mode = mode == Mode::Raw,
           .failed = response.status != 200,
           .execution = told(kExecutionHeader),

@@ -40,6 +40,10 @@ struct Outcome {
   std::string accuracy{};
 };
 
+inline double milliseconds_since(Instant began) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - began).count();
+}
+
 // As the client is told it, by a reply that is about to begin.
 Outcome outcome_of(const http::Response& response, Mode mode, Instant began);
 

@@ -49,8 +49,8 @@ void make_form(http::Request& request, const Asked& asked) {
 
 // Any other header may hold a credential.
 std::string label_of(const http::Headers& identity) {
-  static constexpr auto kNaming =
-      std::to_array<std::string_view>({"x-scope-orgid", "x-grafana-org-id", "x-grafana-user", "x-datasource-uid"});
+  static constexpr auto kNaming = std::to_array<std::string_view>(
+      {"x-scope-orgid", "x-grafana-org-id", "x-grafana-user", "x-datasource-uid", "x-postgres-user"});
   std::vector<std::string> parts;
   for (const auto& [name, value] : identity) {
     parts.push_back(std::ranges::contains(kNaming, name) ? fmt::format("{}: {}", name, value) : name);

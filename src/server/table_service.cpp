@@ -71,7 +71,8 @@ TableService::TableService(const ServeOptions& options, const Access& access, co
   if (options.pg_listen.empty()) return;
   postgres_.emplace(
       database_, postgres::ServerOptions{options.pg_listen, [&access] { return access.token(); }, options.tls_cert_file,
-                                         options.tls_key_file, options.sql_timeout.value_or(kDefaultTimeLimit)});
+                                         options.tls_key_file, options.sql_timeout.value_or(kDefaultTimeLimit),
+                                         std::bind_front(&TableService::note_postgres, this)});
   spdlog::info("listening for Postgres clients on {}", postgres_->address());
 }
 
@@ -112,6 +113,18 @@ void TableService::note(const http::Headers& viewer, std::string_view text, Outc
   history_.record(viewer, std::move(asked), std::move(outcome), wall_time());
 }
 
+void TableService::note_postgres(std::string_view user, std::string_view statement, Mode mode,
+                                 const sql::Execution* execution, Instant began) {
+  Outcome outcome{
+      .milliseconds = milliseconds_since(began), .is_raw_mode = mode == Mode::Raw, .failed = execution == nullptr};
+  if (execution != nullptr) {
+    outcome.execution = execution->name();
+    outcome.reason = http::printable(execution->reason);
+    outcome.accuracy = execution->accuracy;
+  }
+  note({{"x-postgres-user", http::printable(user)}}, statement, std::move(outcome));
+}
+
 http::Response TableService::append(http::Request& request, const Cancellation& cancellation) {
   const std::optional<tables::Format> format = format_of(request);
   if (!format) {
@@ -149,7 +162,8 @@ std::string TableService::plan_json(const http::Headers& viewer) {
 }
 
 std::string TableService::own_metrics() const {
-  return metric_by_label("sql_requests_total", "Requests to /precis/sql, by how their last statement was answered.",
+  return metric_by_label("sql_requests_total",
+                         "Requests to /precis/sql and Postgres clients' queries, by how they were answered.",
                          "execution", {{"summary", counts_.summary}, {"raw", counts_.raw}, {"error", counts_.errors}}) +
          metric_by_label("table_batches_total", "Batches of rows sent to /precis/tables.", "outcome",
                          {{"appended", counts_.appended_batches}, {"refused", counts_.refused_batches}});

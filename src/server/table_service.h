@@ -41,6 +41,8 @@ class TableService {
  private:
   http::Response answer(http::Request& request, Mode mode, const Cancellation& cancellation);
   void note(const http::Headers& viewer, std::string_view text, Outcome outcome);
+  void note_postgres(std::string_view user, std::string_view statement, Mode mode, const sql::Execution* execution,
+                     Instant began);
   http::Response append(http::Request& request, const Cancellation& cancellation);
 
   struct {
