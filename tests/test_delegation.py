@@ -48,6 +48,9 @@ def test_native_histograms(start, version, precis_for):
     for promql in queries:
         pieces = reused(precis, prometheus, Query(promql, NOW + MINUTE, 2 * HOUR, 15), GZIP).pieces
         assert pieces == {"reused": 212, "built": 269}  # The hour that was still open, and the new minute.
+    plan = precis.get("/precis/plan").json()["queries"]
+    assert sorted(query["promql"] for query in plan) == sorted(queries)
+    assert [query["execution"] for query in plan if query["promql"] in queries[:2]] == ["summary"] * 2
     assert (
         "histograms" in reused(precis, prometheus, Query("h", START + HOUR, 1200, 15), AUTO).json()["data"]["result"][0]
     )

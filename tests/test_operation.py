@@ -108,6 +108,7 @@ def test_forget_drops_steps_that_the_upstream_computed(newest_loaded, shim_for, 
     shim.respond = lambda call: call.relay() if call.path.startswith("/api/v1/query") else (404, {}, b"")
     precis = precis_for(shim, "--allowed-lateness", "1m")
     delegated(precis, newest_loaded, PANEL)
+    assert planned(precis) == [PANEL.promql]
     precis.request("POST", f"/precis/forget?start={END - HOUR}")
     assert reused(precis, newest_loaded, PANEL, {}).pieces["built"] == 61
     precis.request("POST", "/precis/forget")

@@ -24,6 +24,9 @@ class DelegatedQuery final : public Derived {
   DelegatedQuery(QueryRequest request, Millis lead, std::optional<Sharing> sharing, const Profile& profile,
                  const Settings& settings, Meters& meters);
 
+  // As it was first asked.
+  const QueryRequest& request() const { return request_; }
+
   // Every call below but `audit` and `invalidate` needs this lock. Whoever holds it asks the upstream for all who wait.
   std::timed_mutex mutex;
 

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <ranges>
 
+#include "metrics/delegated_query.h"
 #include "metrics/survey.h"
 #include "planner/report.h"
+#include "promql/metricsql_lower.h"
 
 namespace precis::metrics {
 namespace {
@@ -100,6 +102,7 @@ class Planning::Round {
       queries_.push_back(demands);
       running_.push_back(running == before_->declared.end() ? nullptr : &running->second);
     }
+    if (scope == Scope::Everything) add_delegated();
     for (const auto& query : tracked) {
       if (query->declared == nullptr && (scope == Scope::Everything || is_recurring(*query))) add_tracked(query, scope);
     }
@@ -130,6 +133,7 @@ class Planning::Round {
     const auto [plans, step, failure] = query->with_state([](const State& state) {
       return std::tuple(state.planned, state.times.step, state.failures > 0 ? state.failure.message : "");
     });
+    if (!failure.empty() && delegated_.contains({query->compiled->text, step})) return;
     for (const std::shared_ptr<const Planned>& running : plans) {
       if (!running || (!failure.empty() && scope == Scope::Recurring)) continue;
       auto [demands, nodes] = lowered(*query, running->range, step, running->query.accuracy);
@@ -141,6 +145,27 @@ class Planning::Round {
       queries_.push_back(std::move(demands));
       // A choice that was made alone, on a guess, has no claim to stay.
       running_.push_back(running->is_joint || scope == Scope::Everything ? &running->plan : nullptr);
+    }
+  }
+
+  // The upstream computes their steps, which leaves nothing to choose. So only a report has them.
+  void add_delegated() {
+    for (const DerivedStore::Entry& entry : tenant_.derived.entries()) {
+      const auto kept = std::dynamic_pointer_cast<DelegatedQuery>(entry.state);
+      if (!kept) continue;
+      const std::string& text = kept->request().query;
+      const Times times = kept->request().times;
+      const auto lock = Cancellation::lock_soon(kept->mutex);
+      auto demands =
+          attempt([&] { return promql::metricsql::lower_delegated(text, times.end - times.start, times.step); });
+      if (!demands || (lock && kept->failures > 0) || planning_.declarations_.find(text, times.step) != nullptr)
+        continue;
+      if (!delegated_.emplace(text, times.step).second) continue;
+      planner::Query& query = queries_.emplace_back(text, text, *std::move(demands));
+      query.every = (lock ? kept->rhythm.usual_gap() : std::nullopt).value_or(kAssumedEvery);
+      if (planning_.deployment_.query_time_results_retained) query.pin.materialization = planner::Materialization::Kept;
+      entries_.emplace_back();
+      running_.push_back(nullptr);
     }
   }
 
@@ -180,6 +205,7 @@ class Planning::Round {
   Tenant& tenant_;
   Survey survey_;
   std::shared_ptr<const JointPlan> before_;
+  std::set<std::pair<std::string, Millis>> delegated_;  // Texts and steps.
   // These three are parallel.
   std::vector<Entry> entries_;
   std::vector<planner::Query> queries_;
