@@ -78,6 +78,13 @@ def test_the_next_read_corrects_what_the_upstream_never_took(precis, upstream):
     assert is_read(precis, upstream, NOW + 600)
 
 
+def test_an_alert_sees_a_series_that_has_not_been_pushed_yet(precis, upstream):
+    both_get(precis, upstream, NOW + 15, NOW + 60)
+    assert not is_read(precis, upstream, NOW + 60)
+    upstream.write(*samples(NOW + 45, NOW + 60, [3]))
+    assert is_read(precis, upstream, NOW + 60, {"FromAlert": "true"})
+
+
 def test_pushes_reach_no_other_identity(precis, upstream):
     tenant = {"X-Scope-OrgID": "other"}
     assert is_read(precis, upstream, NOW, tenant)

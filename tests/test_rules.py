@@ -123,6 +123,20 @@ def test_a_rule_sees_what_its_group_has_just_recorded(prometheus, ruler_for):
         assert max(values) <= time.time() - 10
 
 
+def test_a_rule_from_panes_sees_what_its_group_has_just_recorded(start, newest):
+    latest = "max_over_time(first[1d])"
+    # The first of these looks at the upstream before the write, and the last reads after it with no new look.
+    rules = {"before": latest, "first": "time()", "second": latest}
+    ruler = Ruler(newest.url, file_of(*({"record": name, "expr": expr} for name, expr in rules.items())), FAST)
+    ruler.declare({"queries": [{"promql": latest, "every": "100ms", "pin": {"pane": "1m", "materialization": "kept"}}]})
+    ruler.flags += ["--workload", "workload.json"]
+    start(ruler)
+    soon(lambda: ruler.rules()[2].get("execution") == "summary")
+    await_evaluations(ruler, 6)
+    (values,) = recorded(newest, "second").values()
+    assert all(value == pytest.approx(at, abs=1e-4) for at, value in values.items())
+
+
 @pytest.mark.skipif(not VICTORIA_METRICS.exists(), reason="VictoriaMetrics comes from Debian, by apt")
 def test_victoria_metrics_does_not_hold_a_rule_back(start, ruler_for):
     victoria = start(VictoriaMetrics())

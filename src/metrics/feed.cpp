@@ -38,14 +38,17 @@ void Feed::acknowledge(const Sighting& sighting, const Cancellation& cancellatio
   newest_ = sighting.newest;
 }
 
-Instant Feed::refresh(Interval span, Instant not_before, const Sighting& sighting, const Cancellation& cancellation) {
+Instant Feed::refresh(Interval span, Instant not_before, Pushes pushes, const Sighting& sighting,
+                      const Cancellation& cancellation) {
   used_at = Clock::now();
   if (const auto shared = lock(); has_seen(sighting) && coverage_.doubtful(span, not_before).empty()) {
     return coverage_.as_of(span);
   }
   const auto turn = cancellation.lock(changing_);
   acknowledge(sighting, cancellation);
-  if (const std::optional<Instant> as_of = pushed_as_of(span, not_before, sighting)) return *as_of;
+  if (pushes == Pushes::Trust) {
+    if (const std::optional<Instant> as_of = pushed_as_of(span, not_before, sighting)) return *as_of;
+  }
   for (Interval doubtful : coverage_.doubtful(span, not_before)) {
     // Reading on past the newest sample costs little, and serves the next steps for as long as the read is fresh.
     if (doubtful.to >= sighting.sealed_before && doubtful.to == span.to) {

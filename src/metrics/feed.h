@@ -19,11 +19,15 @@ class Feed final : public SeriesStore {
     Interval span;
   };
 
+  // Whether pushed samples may spare a read.
+  enum class Pushes : std::uint8_t { Trust, Check };
+
   Feed(promql::Matchers matchers, RemoteReader& reader, const Settings& settings, Meters& meters);
 
   // Makes what the feed knows of `span` true of the upstream at `not_before` or later, reading whatever is in doubt.
   // Callers share one read. Returns when the oldest read behind the span began.
-  Instant refresh(Interval span, Instant not_before, const Sighting& sighting, const Cancellation& cancellation);
+  Instant refresh(Interval span, Instant not_before, Pushes pushes, const Sighting& sighting,
+                  const Cancellation& cancellation);
   // Reads sealed samples again that were dropped from memory.
   void load(Interval span, const Sighting& sighting, const Cancellation& cancellation);
 

@@ -40,6 +40,8 @@ struct QueryRequest {
   bool is_check = false;  // precis's own, which allows no staleness and is no sign of demand.
   // For a rule: reads that began then or later will do, so that the rules of one evaluation share them.
   std::optional<Instant> not_before{};
+  // Where `not_before` has moved on only for the rule's own writes: a look at the upstream from then on will do.
+  std::optional<Instant> look_not_before{};
   Millis every = 0;  // A rule's interval, which spares learning it.
 
   promql::Setting setting() const;

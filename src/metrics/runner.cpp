@@ -4,6 +4,23 @@
 #include <numeric>
 
 namespace precis::metrics {
+namespace {
+
+// Writes in order leave all that a look shows true, but for its count of appends. So a rule need not look again after
+// its own, unless the upstream may have taken them out of order.
+std::shared_ptr<const Sighting> look_for(const QueryRequest& request, Watch& watch, Instant not_before,
+                                         const Cancellation& cancellation) {
+  if (!request.look_not_before || request.is_check) return watch.look(not_before, cancellation);
+  std::shared_ptr<const Sighting> sighting = watch.look(*request.look_not_before, cancellation);
+  if (sighting->began >= not_before) return sighting;
+  const Profile& profile = *sighting->profile;
+  if (profile.victoria || profile.config.out_of_order_window != 0) return watch.look(not_before, cancellation);
+  Sighting earlier = *sighting;
+  earlier.settled_appends.reset();
+  return std::make_shared<const Sighting>(std::move(earlier));
+}
+
+}  // namespace
 
 std::shared_ptr<TrackedQuery> Runner::track(Tenant& tenant, const QueryRequest& request,
                                             const Cancellation& cancellation) {
@@ -32,19 +49,21 @@ void Runner::redeclare(planner::Workload workload) {
 }
 
 Runner::Refreshed Runner::refresh(Tenant& tenant, TrackedQuery& query, Route& route, Instant not_before,
-                                  const Cancellation& cancellation) {
-  Refreshed refreshed{.sighting = tenant.watch.look(not_before, cancellation), .as_of = {}};
+                                  const Cancellation& cancellation, const QueryRequest& request) {
+  Refreshed refreshed{.sighting = look_for(request, tenant.watch, not_before, cancellation), .as_of = {}};
   refreshed.as_of = refreshed.sighting->began;
   if (refreshed.sighting->profile != query.compiled->profile) return refreshed;
   route.open(tenant, query);
 
+  // Pushes cannot show a sample that was not due, and an alert must miss none.
+  const Feed::Pushes pushes = request.is_alert ? Feed::Pushes::Check : Feed::Pushes::Trust;
   // Longest first, so that a shorter window on the same feed finds its samples there.
   std::vector<const Binding*> bindings;
   for (const Binding& binding : route.bindings) bindings.push_back(&binding);
   std::ranges::sort(bindings, std::greater(), [](const Binding* binding) { return binding->span.size(); });
   for (const Binding* binding : bindings) {
-    refreshed.as_of =
-        std::min(refreshed.as_of, binding->feed->refresh(binding->span, not_before, *refreshed.sighting, cancellation));
+    refreshed.as_of = std::min(
+        refreshed.as_of, binding->feed->refresh(binding->span, not_before, pushes, *refreshed.sighting, cancellation));
   }
   refreshed.as_of = std::min(refreshed.as_of, tenant.reader.confirm_access(not_before, route.times.end, cancellation));
   return refreshed;

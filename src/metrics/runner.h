@@ -51,9 +51,9 @@ class Runner {
     std::shared_ptr<const Sighting> sighting;
     Instant as_of;  // When the oldest look or read behind the route's data began.
   };
-  // Makes the route's feeds true of the upstream at `not_before` or later.
+  // Makes the route's feeds true of the upstream at `not_before` or later. A background run has no request.
   Refreshed refresh(Tenant& tenant, TrackedQuery& query, Route& route, Instant not_before,
-                    const Cancellation& cancellation);
+                    const Cancellation& cancellation, const QueryRequest& request = {});
 
   Evaluation evaluation(Tenant& tenant, TrackedQuery& query, const Route& route, const Sighting& sighting,
                         const Cancellation& cancellation);

@@ -164,7 +164,8 @@ Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const Query
   }
   if (route.needs_read() && !request.is_alert) prefetcher_->wake_companions(tenant, query, not_before);
 
-  const auto refreshed = attempt([&] { return runner_->refresh(*tenant, *query, route, not_before, cancellation); });
+  const auto refreshed =
+      attempt([&] { return runner_->refresh(*tenant, *query, route, not_before, cancellation, request); });
   if (refreshed && refreshed->sighting->profile != query->compiled->profile) {
     return std::unexpected(Error{ErrorCode::Unavailable, "the upstream has changed"});
   }

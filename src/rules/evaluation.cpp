@@ -94,6 +94,7 @@ class Evaluation {
     std::optional<Reply>& constant = state_.memories[index].constant;
     const Expression& expression = group_.rules[index].expression;
     metrics::QueryRequest request = expression.request(data_time_, not_before_);
+    request.look_not_before = began_;
     request.every = group_.timing.interval;
     route.reset();
     const Reply reply = constant ? *constant : ask(request);
@@ -262,7 +263,8 @@ class Evaluation {
   Surroundings& around_;
   const Cancellation& cancellation_;
 
-  Instant not_before_ = Clock::now();
+  const Instant began_ = Clock::now();
+  Instant not_before_ = began_;
   Instant written_at_;
   Samples unwritten_;
   std::vector<Output> outputs_;
