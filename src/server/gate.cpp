@@ -22,6 +22,7 @@ http::Response Gate::handle(http::Request& request, const Cancellation& cancella
              {"status", std::to_string(response.status)},
              {"execution", response.headers.get(kExecutionHeader)},
              {"seconds", fmt::format("{:.6f}", std::chrono::duration<double>(Clock::now() - began).count())}});
+  promql::MemoryBudget::rest_thread();
   return response;
 }
 
