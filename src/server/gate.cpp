@@ -12,6 +12,7 @@
 namespace precis::server {
 
 http::Response Gate::handle(http::Request& request, const Cancellation& cancellation) {
+  const absl::Cleanup rest = [] { promql::MemoryBudget::rest_thread(); };
   if (!spdlog::should_log(spdlog::level::debug)) return admit(request, cancellation);
   const Instant began = Clock::now();
   http::Response response = admit(request, cancellation);
@@ -22,7 +23,6 @@ http::Response Gate::handle(http::Request& request, const Cancellation& cancella
              {"status", std::to_string(response.status)},
              {"execution", response.headers.get(kExecutionHeader)},
              {"seconds", fmt::format("{:.6f}", std::chrono::duration<double>(Clock::now() - began).count())}});
-  promql::MemoryBudget::rest_thread();
   return response;
 }
 
