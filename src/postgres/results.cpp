@@ -81,10 +81,8 @@ void put_as_text(std::string& out, const Type& type, std::string_view text) {
     out += text[0];
   } else if (type.oid == Oid::Bytea) {
     out += "\\x" + absl::BytesToHexString(bytes_of_blob(text));
-  } else if (type.category == 'N' && text.contains('n')) {
-    out += text.ends_with("nan") ? "NaN" : text[0] == '-' ? "-Infinity" : "Infinity";
-  } else if (type.oid == Oid::Numeric && (text.starts_with('.') || text.starts_with("-."))) {
-    out += absl::StrReplaceAll(text, {{".", "0."}});
+  } else if (type.category == 'N') {
+    sql::append_number(out, text);
   } else {
     out += text;
   }

@@ -1,10 +1,12 @@
 #include "postgres/times.h"
 
 #include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
 #include <absl/time/civil_time.h>
 #include <fmt/format.h>
 #include <re2/re2.h>
 
+#include <charconv>
 #include <limits>
 
 #include "tables/schema.h"
@@ -16,21 +18,39 @@ using tables::kMicrosPerDay;
 
 constexpr absl::CivilDay kEpoch(2000, 1, 1);
 constexpr std::int64_t kMicrosPerSecond = 1'000'000;
+constexpr std::size_t kMicrosecondDigits = 6;
 
 bool has_date(Oid type) { return type != Oid::Time && type != Oid::TimeTz; }
 bool has_offset(Oid type) { return type == Oid::TimestampTz || type == Oid::TimeTz; }
 
+// Takes the digits that the text begins with, and the sign after them. Zero if there are none.
+std::uint64_t take_number(std::string_view& text) {
+  std::uint64_t number = 0;
+  const char* const end = std::from_chars(text.begin(), text.end(), number).ptr;
+  text = {end == text.end() ? end : end + 1, text.end()};
+  return number;
+}
+
 // Of [+-]hours[:minutes[:seconds[.fraction]]]. Zero for the empty text.
 std::int64_t micros_in(std::string_view clock) {
-  static const RE2 form(R"([+-]?(\d*):?(\d*):?(\d*)\.?(\d*))");
-  std::array<std::string, 4> parts;
-  RE2::FullMatch(clock, form, parts.data(), &parts[1], &parts[2], &parts[3]);
-  parts[3].resize(6, '0');
+  const bool negative = clock.starts_with('-');
+  if (negative || clock.starts_with('+')) clock.remove_prefix(1);
   std::uint64_t micros = 0;
-  for (const auto& [part, factor] : {std::pair{0U, 1U}, {1U, 60U}, {2U, 60U}, {3U, 1'000'000U}}) {
-    micros = (micros * factor) + std::stoull('0' + parts.at(part));
+  for (int part = 0; part < 3; ++part) micros = (60 * micros) + take_number(clock);
+  for (std::size_t digit = 0; digit < kMicrosecondDigits; ++digit) {
+    micros = (10 * micros) + (digit < clock.size() ? static_cast<std::uint64_t>(clock[digit] - '0') : 0);
   }
-  return static_cast<std::int64_t>(clock.starts_with('-') ? -micros : micros);
+  return static_cast<std::int64_t>(negative ? -micros : micros);
+}
+
+// Takes the date that DuckDB's text begins with.
+std::int64_t take_days(std::string_view& text) {
+  const auto year = static_cast<std::int64_t>(take_number(text));
+  const auto month = static_cast<int>(take_number(text));
+  const auto day = static_cast<int>(take_number(text));
+  const bool before_christ = absl::ConsumePrefix(&text, "(BC)");
+  absl::ConsumePrefix(&text, " ");
+  return absl::CivilDay(before_christ ? 1 - year : year, month, day) - kEpoch;
 }
 
 std::string clock_text(std::int64_t micros) {
@@ -39,7 +59,7 @@ std::string clock_text(std::int64_t micros) {
                      micros % kMicrosPerSecond);
 }
 
-// An ISO date or time in either system's spelling. They differ in where they say BC.
+// A client's ISO date or time, in either system's spelling. They differ in where they say BC.
 struct Moment {
   std::string date;
   std::string clock;
@@ -58,13 +78,6 @@ struct Moment {
     }
     moment.before_christ = !early_era.empty() || !late_era.empty();
     return moment;
-  }
-
-  std::int64_t days() const {
-    const std::int64_t year = std::stoll(date);
-    return absl::CivilDay(before_christ ? 1 - year : year, std::stoi(date.substr(date.size() - 5, 2)),
-                          std::stoi(date.substr(date.size() - 2))) -
-           kEpoch;
   }
 };
 
@@ -126,7 +139,6 @@ const char* infinity_named_by(Number value) {
 
 void put_time_as_text(std::string& out, Oid type, std::string_view duckdb_text) {
   if (type == Oid::Interval) return put_interval_as_text(out, Span::parse(duckdb_text));
-  constexpr std::size_t kMicrosecondDigits = 6;
   // Only types with no offset have nanoseconds.
   if (const std::size_t point = duckdb_text.find('.'); point != std::string_view::npos && !has_offset(type)) {
     duckdb_text = duckdb_text.substr(0, point + 1 + kMicrosecondDigits);
@@ -148,16 +160,16 @@ void put_time_as_binary(std::string& out, Oid type, std::string_view duckdb_text
     return type == Oid::Date ? put_infinity<std::int32_t>(out, duckdb_text)
                              : put_infinity<std::int64_t>(out, duckdb_text);
   }
-  const std::optional<Moment> moment = Moment::parse(duckdb_text);
+  std::string_view rest = duckdb_text;
+  const std::int64_t days = has_date(type) ? take_days(rest) : 0;
   // Postgres counts from a later epoch, so DuckDB's earliest times would overflow.
   constexpr std::int64_t kEarliestDay = -100'000'000;
-  if (!moment || (has_date(type) && moment->days() < kEarliestDay)) {
-    refuse(state::kOutOfRange, fmt::format("Postgres has no binary form for {}", duckdb_text));
-  }
-  if (type == Oid::Date) return put<std::int32_t>(out, moment->days());
-  const std::int64_t clock = micros_in(moment->clock);
-  const std::int64_t offset = micros_in(moment->offset);
-  put<std::int64_t>(out, has_date(type) ? (moment->days() * kMicrosPerDay) + clock - offset : clock);
+  if (days < kEarliestDay) refuse(state::kOutOfRange, fmt::format("Postgres has no binary form for {}", duckdb_text));
+  if (type == Oid::Date) return put<std::int32_t>(out, days);
+  const std::size_t sign = has_offset(type) ? rest.find_last_of("+-") : rest.size();
+  const std::int64_t clock = micros_in(rest.substr(0, sign));
+  const std::int64_t offset = micros_in(rest.substr(std::min(sign, rest.size())));
+  put<std::int64_t>(out, has_date(type) ? (days * kMicrosPerDay) + clock - offset : clock);
   if (type == Oid::TimeTz) put<std::int32_t>(out, -offset / kMicrosPerSecond);
 }
 

@@ -1,7 +1,6 @@
 #include "sql/printer.h"
 
 #include <absl/strings/numbers.h>
-#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 #include <re2/re2.h>
 
@@ -15,20 +14,33 @@ namespace {
 constexpr std::size_t kPieceBytes = 1 << 16;
 constexpr std::size_t kHeldRows = 1000;
 
-bool is_control(char letter) { return static_cast<unsigned char>(letter) < 0x20 || letter == 0x7F; }
+constexpr auto is_control = [](char letter) { return static_cast<unsigned char>(letter) < 0x20 || letter == 0x7F; };
 
 std::size_t letters_in(std::string_view text) {
   return static_cast<std::size_t>(std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; }));
 }
 
+// Copies whole runs of the letters that need no escape.
+void append_escaped(std::string& out, std::string_view text, auto is_special, auto escape) {
+  for (;;) {
+    const auto plain = static_cast<std::size_t>(std::ranges::find_if(text, is_special) - text.begin());
+    out += text.substr(0, plain);
+    if (plain == text.size()) return;
+    out += escape(text[plain]);
+    text.remove_prefix(plain + 1);
+  }
+}
+
 // So that a value can neither break the table nor command the terminal.
 std::string visible(std::string_view text) {
   std::string shown;
-  for (const char letter : text) {
-    shown += !is_control(letter) ? std::string(1, letter) : letter == '\n' ? "\\n" : fmt::format("\\x{:02x}", letter);
-  }
+  append_escaped(shown, text, is_control,
+                 [](char letter) { return letter == '\n' ? "\\n" : fmt::format("\\x{:02x}", letter); });
   return shown;
 }
+
+// DuckDB writes nan and inf.
+bool is_finite(std::string_view number) { return number.back() != 'n' && number.back() != 'f'; }
 
 bool spreadsheet_would_compute(std::string_view text) {
   double number = 0;
@@ -39,15 +51,24 @@ bool spreadsheet_would_compute(std::string_view text) {
 
 void append_json_string(std::string& out, std::string_view text) {
   out += '"';
-  for (const char letter : text) {
-    if (letter == '"' || letter == '\\') out += '\\';
-    if (is_control(letter)) {
-      out += letter == '\n' ? "\\n" : fmt::format("\\u{:04x}", letter);
-    } else {
-      out += letter;
-    }
-  }
+  append_escaped(
+      out, text, [](char letter) { return letter == '"' || letter == '\\' || is_control(letter); },
+      [](char letter) {
+        if (!is_control(letter)) return std::string{'\\', letter};
+        return letter == '\n' ? "\\n" : fmt::format("\\u{:04x}", letter);
+      });
   out += '"';
+}
+
+void append_number(std::string& out, std::string_view number) {
+  const std::size_t sign = number.starts_with('-') ? 1 : 0;
+  if (!is_finite(number)) {
+    out += number.back() == 'n' ? "NaN" : sign == 1 ? "-Infinity" : "Infinity";
+  } else if (number[sign] == '.') {
+    out.append(number.substr(0, sign)).append("0").append(number.substr(sign));
+  } else {
+    out += number;
+  }
 }
 
 void Printer::begin(const std::vector<tables::Column>& columns) {
@@ -82,6 +103,7 @@ void Printer::row(std::span<const Cell> cells) {
     pending_ += '\n';
   } else if (format_ == Format::Table) {
     std::vector<std::string>& shown = held_.emplace_back();
+    shown.reserve(cells.size());
     for (const Cell& cell : cells) shown.push_back(visible(cell.value_or("NULL")));
     if (held_.size() > kHeldRows) put_held_rows();
   } else {
@@ -120,12 +142,11 @@ void Printer::end(const Execution& execution) {
 void Printer::put_json(Style style, const Cell& cell) {
   if (!cell) {
     pending_ += "null";
-  } else if (style == Style::Number && (cell->back() == 'n' || cell->back() == 'f')) {
-    pending_ += cell->back() == 'n' ? R"("NaN")" : cell->front() == '-' ? R"("-Infinity")" : R"("Infinity")";
   } else if (style == Style::Number) {
-    // DuckDB writes a DECIMAL that is all fraction with no zero before its point.
-    const std::size_t sign = cell->starts_with('-') ? 1 : 0;
-    pending_.append(cell->substr(0, sign)).append(cell->at(sign) == '.' ? "0" : "").append(cell->substr(sign));
+    const bool quoted = !is_finite(*cell);
+    if (quoted) pending_ += '"';
+    append_number(pending_, *cell);
+    if (quoted) pending_ += '"';
   } else if (style == Style::Text) {
     append_json_string(pending_, *cell);
   } else if (style == Style::Nested && (cell->contains("NaN") || cell->contains("Infinity"))) {
@@ -143,11 +164,16 @@ void Printer::put_json(Style style, const Cell& cell) {
 void Printer::put_csv(Style style, const Cell& cell) {
   if (!cell) return;
   const bool formula = style == Style::Text && spreadsheet_would_compute(*cell);
-  if (!formula && !cell->empty() && cell->find_first_of(",\"\r\n") == std::string_view::npos) {
+  const auto needs_quotes = [](char letter) {
+    return letter == ',' || letter == '"' || letter == '\r' || letter == '\n';
+  };
+  if (!formula && !cell->empty() && std::ranges::none_of(*cell, needs_quotes)) {
     pending_ += *cell;
-  } else {
-    pending_ += (formula ? "\"'" : "\"") + absl::StrReplaceAll(*cell, {{"\"", "\"\""}}) + '"';
+    return;
   }
+  pending_ += formula ? "\"'" : "\"";
+  append_escaped(pending_, *cell, [](char letter) { return letter == '"'; }, [](char) { return "\"\""; });
+  pending_ += '"';
 }
 
 void Printer::put_held_rows() {
@@ -161,9 +187,10 @@ void Printer::put_held_rows() {
   }
   for (const std::vector<std::string>& cells : std::exchange(held_, {})) {
     for (std::size_t column = 0; column < cells.size(); ++column) {
-      const std::string padding(widths_[column] - std::min(widths_[column], letters_in(cells[column])), ' ');
+      const std::size_t padding = widths_[column] - std::min(widths_[column], letters_in(cells[column]));
       const bool last = column + 1 == cells.size();
-      pending_ += styles_[column] == Style::Number ? padding + cells[column] : cells[column] + (last ? "" : padding);
+      const bool to_right = styles_[column] == Style::Number;
+      pending_.append(to_right ? padding : 0, ' ').append(cells[column]).append(to_right || last ? 0 : padding, ' ');
       pending_ += last ? "\n" : " | ";
     }
     if (!std::exchange(heading, false)) continue;

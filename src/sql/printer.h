@@ -63,5 +63,7 @@ class Printer : public Output {
 };
 
 void append_json_string(std::string& out, std::string_view text);
+// DuckDB's text for a number, with a zero before a bare point, and with NaN and Infinity spelled so.
+void append_number(std::string& out, std::string_view number);
 
 }  // namespace precis::sql
