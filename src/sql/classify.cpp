@@ -1,5 +1,6 @@
 #include "sql/classify.h"
 
+#include <duckdb/catalog/catalog_entry.hpp>
 #include <duckdb/parser/expression/cast_expression.hpp>
 #include <duckdb/parser/expression/constant_expression.hpp>
 #include <duckdb/parser/expression/subquery_expression.hpp>
@@ -152,6 +153,31 @@ Parsed parse_insertion(InsertStatement& insert) {
 }
 
 }  // namespace
+
+void check_remote_use(CatalogEntry& entry) {
+  static constexpr std::array kTableFunctions{tables::kTableFunction,
+                                              "range",
+                                              "generate_series",
+                                              "unnest",
+                                              "json_each",
+                                              "json_tree",
+                                              "duckdb_tables",
+                                              "duckdb_views",
+                                              "duckdb_columns",
+                                              "duckdb_schemas",
+                                              "duckdb_constraints",
+                                              "duckdb_databases",
+                                              "duckdb_keywords",
+                                              "pg_timezone_names"};
+  // Those that bind SQL of their own, or reach settings, logs or unchecked state.
+  static constexpr std::array kForbidden{
+      "json_serialize_plan", "current_setting", "getenv", "write_log", "setseed", "finalize", "combine"};
+  const bool allowed = entry.type == CatalogType::TABLE_FUNCTION_ENTRY
+                           ? std::ranges::contains(kTableFunctions, entry.name)
+                           : entry.type == CatalogType::VIEW_ENTRY ||
+                                 !(std::ranges::contains(kForbidden, entry.name) || entry.name.starts_with("precis_"));
+  if (!allowed) throw PermissionException(entry.name + "() is not allowed over the network; `precis sql` can run it");
+}
 
 Parsed classify(SQLStatement& statement, Trust trust) {
   if (statement.type == StatementType::SELECT_STATEMENT) return {Parsed::Kind::Query};

@@ -168,32 +168,6 @@ unique_ptr<TableRef> refuse_unknown_table(ClientContext& context, ReplacementSca
   throw CatalogException("Table with name " + input.table_name + " does not exist");
 }
 
-// Called for all that a query names, through any view or macro, before that is bound. Binding alone would read a file.
-void check_remote_use(CatalogEntry& entry) {
-  static constexpr std::array kTableFunctions{tables::kTableFunction,
-                                              "range",
-                                              "generate_series",
-                                              "unnest",
-                                              "json_each",
-                                              "json_tree",
-                                              "duckdb_tables",
-                                              "duckdb_views",
-                                              "duckdb_columns",
-                                              "duckdb_schemas",
-                                              "duckdb_constraints",
-                                              "duckdb_databases",
-                                              "duckdb_keywords",
-                                              "pg_timezone_names"};
-  // Those that bind SQL of their own, or reach settings, logs or unchecked state.
-  static constexpr std::array kForbidden{
-      "json_serialize_plan", "current_setting", "getenv", "write_log", "setseed", "finalize", "combine"};
-  const bool allowed = entry.type == CatalogType::TABLE_FUNCTION_ENTRY
-                           ? std::ranges::contains(kTableFunctions, entry.name)
-                           : entry.type == CatalogType::VIEW_ENTRY ||
-                                 !(std::ranges::contains(kForbidden, entry.name) || entry.name.starts_with("precis_"));
-  if (!allowed) throw PermissionException(entry.name + "() is not allowed over the network; `precis sql` can run it");
-}
-
 bool lists_plain_values(const LogicalType& type) {
   if (type.id() == LogicalTypeId::ARRAY) return !ArrayType::GetChildType(type).IsNested();
   return type.id() == LogicalTypeId::LIST && !ListType::GetChildType(type).IsNested();
