@@ -59,11 +59,29 @@ def test_columns_match_by_name_in_every_format(twins):
     ]
 
 
+def test_a_key_that_first_comes_late_in_a_long_file_is_read(tables):
+    tables.append("t", PLAIN)
+    lines = '{"count": 1.0}\n' * 30_000
+    for body in (lines, lines + '{"name": "late", "count": "1.5e1"}\n'):
+        assert tables.append("t", body, ".ndjson").status == 200
+    assert tables.do("SELECT sum(count), max(name) FROM (FROM t OFFSET 2)").rows == [[60_015, "late"]]
+
+
+def test_a_long_quoted_value_may_look_like_rows(tables):
+    value = "7,seven\n" * 50_000
+    body = "id,note\n" + "".join(f'{row},"{value}"\n' for row in range(25))
+    assert run("sql", "--data-dir", tables.data, "CREATE TABLE t (id INTEGER, note VARCHAR)").returncode == 0
+    assert tables.append("t", body).json() == {"rows": 25}
+    assert tables.do("SELECT id, length(note) FROM t").rows == [[row, len(value)] for row in range(25)]
+
+
 GOOD = "2024-05-01,a,1,1\n"
 HEADER = "day,name,amount,count\n"
 BAD_BATCHES = [
     (".csv", HEADER + GOOD * 30_000 + "2024-05-01,a,lots,1\n", ["line 30002", 'column "amount"', "'lots'"]),
     (".csv", f'Title\n{HEADER}\n2024-05-01,"a\nb",1,1\n2024-05-01,a,1,1.5\n', ["line 6", 'column "count"', "'1.5'"]),
+    (".csv", HEADER + "2024-05-01,a,1,9007199254740993.5\n", ["line 2", 'column "count"']),
+    (".csv", HEADER + "2024-05-01,a,1,15e-1\n", ["line 2", 'column "count"']),
     (".csv", HEADER + GOOD + "2024-05-01 10:30,a,1,1\n", ["line 3", 'column "day"']),
     (".csv", HEADER + GOOD + "2024-02-30,a,1,1\n", ["line 3", 'column "day"']),
     (".csv", HEADER + "01/02/24,a,1,1\n", ["line 2", 'column "day"']),
@@ -83,6 +101,9 @@ BAD_BATCHES = [
     (".ndjson", '{"count": 1}\n[1]\n', ["line 2", "JSON object"]),
     (".ndjson", '{"count": 1}\n' * 30_000 + '{"extra": 1}\n', ['no column "extra"']),
     (".ndjson", '{"count": 1}\n{"Count": 2}\n', ["another case"]),
+    (".ndjson", '{"count": 1}\n' * 30_000 + '{"Count": 2}\n', ["another case"]),
+    (".ndjson", '{"count": 1}\n' * 30_000 + '{"count": }\n', ["line 30001", "JSON"]),
+    (".ndjson", '{"count": 1}\n' * 30_000 + "[1]\n", ["line 30001", "JSON object"]),
     (".parquet", "not Parquet at all", ["the batch", "magic bytes"]),
 ]
 
@@ -127,7 +148,7 @@ def test_no_value_changes_on_the_way_in(tables):
 
     assert run("sql", "--data-dir", tables.data, "CREATE TABLE t (d DECIMAL(10, 2), t TIME)").returncode == 0
     assert tables.append("t", "d,t\n4e-2,10:00:00\n").status == 200
-    for row, column in (("4e-3,10:00:00", "d"), ("1,10:00:00+02", "t")):
+    for row, column in (("4e-3,10:00:00", "d"), ("1.23_4,10:00:00", "d"), ("1,10:00:00+02", "t")):
         assert f'column "{column}"' in tables.append("t", f"d,t\n{row}\n").json()["error"]
 
 

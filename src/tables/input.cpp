@@ -18,6 +18,8 @@ namespace {
 
 constexpr std::size_t kMostColumns = 2000;
 constexpr std::size_t kSniffedRows = 20'480;  // As many as DuckDB looks at.
+// Also the longest line. DuckDB holds several, each of eight times this by default.
+constexpr std::size_t kCsvBufferBytes = 4 << 20;
 
 std::string field_name(std::size_t index) { return fmt::format("c{}", index); }
 
@@ -92,9 +94,15 @@ void Input::open_csv() {
     texts.push_back(field_name(index) + ": 'VARCHAR'");
     given.push_back(field_name(index) + " IS NOT NULL");
   }
-  source_ = fmt::format(
-      "(FROM read_csv({}, header = true, auto_detect = false, hive_partitioning = false, columns = {{{}}}) WHERE {})",
-      dialect, join(texts), join(given, " OR "));
+  const auto source = [&](bool parallel) {
+    return fmt::format(
+        "(FROM read_csv({}, header = true, auto_detect = false, hive_partitioning = false, buffer_size = {}, "
+        "parallel = {}, columns = {{{}}}) WHERE {})",
+        dialect, kCsvBufferBytes, parallel, join(texts), join(given, " OR "));
+  };
+  source_ = source(false);
+  parallel_source_ = source(true);
+
   // A delimiter at the end of each line makes no column.
   std::size_t named = fields_.size();
   while (header_.names[named - 1].empty()) --named;
@@ -173,14 +181,30 @@ void Input::infer_types_of_text() {
   }
 }
 
+// DuckDB's look at every line runs on one thread, and takes longer than the load. Only inferred types need it.
+std::vector<Column> Input::json_keys(const std::string& reader) {
+  const auto keys_of_first = [&](std::int64_t lines) {
+    return connection_.describe(fmt::format(
+        "FROM {}, sample_size = {}, map_inference_threshold = -1, field_appearance_threshold = 0)", reader, lines));
+  };
+  constexpr std::int64_t kAll = -1;
+  constexpr std::uintmax_t kSmallBytes = 256 << 10;
+  if (inferred_ || std::ranges::any_of(columns_, is_nested, &Column::type) || file_size(file_.path) < kSmallBytes)
+    return keys_of_first(kAll);
+  std::vector<Column> keys = keys_of_first(kSniffedRows);
+  std::vector<std::string> names;
+  for (const Column& key : keys) names.push_back(quoted_text(key.name));
+  const std::string others =
+      fmt::format("SELECT count(*) FROM read_ndjson_objects({}) WHERE NOT list_has_all([{}], json_keys(json))",
+                  quoted_path(file_.path), join(names));
+  return connection_.texts(others)[0][0] == "0" ? keys : keys_of_first(kAll);
+}
+
 void Input::open_ndjson() {
   const std::string reader = fmt::format(
       "read_json({}, format = 'newline_delimited', records = true, hive_partitioning = false", quoted_path(file_.path));
-  const std::vector<Column> keys = connection_.describe(
-      fmt::format("FROM {}, sample_size = -1, map_inference_threshold = -1, field_appearance_threshold = 0)", reader));
-
   std::vector<std::string> typed;
-  for (Column key : keys) {
+  for (Column key : json_keys(reader)) {
     const auto is_its = [&](const Column& own) { return same_name(own.name, key.name); };
     const auto declared = std::ranges::find_if(columns_, is_its);
     if (declared == columns_.end() || with_text_leaves(declared->type) == declared->type)
@@ -313,6 +337,19 @@ void Input::choose_regional_readings() {
 }
 
 void Input::read(std::uint64_t batch_bytes, absl::FunctionRef<void(RowsPtr)> take, absl::FunctionRef<void()> restart) {
+  if (!parallel_source_.empty()) {
+    Input parallel = *this;
+    parallel.source_ = parallel_source_;
+    const Result<void> done = attempt([&] { parallel.load(batch_bytes, take, restart); });
+    if (done) return;
+    // A thread that starts inside a quoted value may take its lines for rows, so a refusal needs a read in order.
+    if (done.error().code != ErrorCode::InvalidArgument) throw Failure(done.error());
+    restart();
+  }
+  load(batch_bytes, take, restart);
+}
+
+void Input::load(std::uint64_t batch_bytes, absl::FunctionRef<void(RowsPtr)> take, absl::FunctionRef<void()> restart) {
   const auto pass = [&] {
     std::optional<Rejected> rejected;
     const Result<void> done = attempt([&] {
