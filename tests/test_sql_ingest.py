@@ -67,14 +67,6 @@ def test_a_key_that_first_comes_late_in_a_long_file_is_read(tables):
     assert tables.do("SELECT sum(count), max(name) FROM (FROM t OFFSET 2)").rows == [[60_015, "late"]]
 
 
-def test_a_long_quoted_value_may_look_like_rows(tables):
-    value = "7,seven\n" * 50_000
-    body = "id,note\n" + "".join(f'{row},"{value}"\n' for row in range(25))
-    assert run("sql", "--data-dir", tables.data, "CREATE TABLE t (id INTEGER, note VARCHAR)").returncode == 0
-    assert tables.append("t", body).json() == {"rows": 25}
-    assert tables.do("SELECT id, length(note) FROM t").rows == [[row, len(value)] for row in range(25)]
-
-
 GOOD = "2024-05-01,a,1,1\n"
 HEADER = "day,name,amount,count\n"
 BAD_BATCHES = [

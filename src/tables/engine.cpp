@@ -249,7 +249,11 @@ RowsPtr Connection::collect(const std::string& sql, std::optional<std::size_t> t
 void Connection::stream(const std::string& sql, std::uint64_t batch_bytes, absl::FunctionRef<void(RowsPtr)> take,
                         const Reject& reject) {
   supervised([&](duckdb::Connection& duck) {
-    const auto result = checked(duck.SendQuery(sql));
+    // With less room than the piece that one thread reads, the other threads wait for their turn.
+    const idx_t usual = std::exchange(context().config.streaming_buffer_size, batch_bytes / 4);
+    auto sent = duck.SendQuery(sql);
+    context().config.streaming_buffer_size = usual;
+    const auto result = checked(std::move(sent));
     auto types = result->types;
     if (reject) types.pop_back();
     std::optional<RowsBuilder> batch;

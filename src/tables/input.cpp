@@ -18,8 +18,6 @@ namespace {
 
 constexpr std::size_t kMostColumns = 2000;
 constexpr std::size_t kSniffedRows = 20'480;  // As many as DuckDB looks at.
-// Also the longest line. DuckDB holds several, each of eight times this by default.
-constexpr std::size_t kCsvBufferBytes = 4 << 20;
 
 std::string field_name(std::size_t index) { return fmt::format("c{}", index); }
 
@@ -94,14 +92,9 @@ void Input::open_csv() {
     texts.push_back(field_name(index) + ": 'VARCHAR'");
     given.push_back(field_name(index) + " IS NOT NULL");
   }
-  const auto source = [&](bool parallel) {
-    return fmt::format(
-        "(FROM read_csv({}, header = true, auto_detect = false, hive_partitioning = false, buffer_size = {}, "
-        "parallel = {}, columns = {{{}}}) WHERE {})",
-        dialect, kCsvBufferBytes, parallel, join(texts), join(given, " OR "));
-  };
-  source_ = source(false);
-  parallel_source_ = source(true);
+  source_ = fmt::format(
+      "(FROM read_csv({}, header = true, auto_detect = false, hive_partitioning = false, columns = {{{}}}) WHERE {})",
+      dialect, join(texts), join(given, " OR "));
 
   // A delimiter at the end of each line makes no column.
   std::size_t named = fields_.size();
@@ -194,10 +187,11 @@ std::vector<Column> Input::json_keys(const std::string& reader) {
   std::vector<Column> keys = keys_of_first(kSniffedRows);
   std::vector<std::string> names;
   for (const Column& key : keys) names.push_back(quoted_text(key.name));
-  const std::string others =
-      fmt::format("SELECT count(*) FROM read_ndjson_objects({}) WHERE NOT list_has_all([{}], json_keys(json))",
-                  quoted_path(file_.path), join(names));
-  return connection_.texts(others)[0][0] == "0" ? keys : keys_of_first(kAll);
+  const std::string has_no_others = fmt::format(
+      "SELECT bool_and(list_has_all([{}], keys)) FROM (SELECT DISTINCT json_keys(json) AS keys FROM "
+      "read_ndjson_objects({}))",
+      join(names), quoted_path(file_.path));
+  return connection_.texts(has_no_others)[0][0] == "true" ? keys : keys_of_first(kAll);
 }
 
 void Input::open_ndjson() {
@@ -337,19 +331,6 @@ void Input::choose_regional_readings() {
 }
 
 void Input::read(std::uint64_t batch_bytes, absl::FunctionRef<void(RowsPtr)> take, absl::FunctionRef<void()> restart) {
-  if (!parallel_source_.empty()) {
-    Input parallel = *this;
-    parallel.source_ = parallel_source_;
-    const Result<void> done = attempt([&] { parallel.load(batch_bytes, take, restart); });
-    if (done) return;
-    // A thread that starts inside a quoted value may take its lines for rows, so a refusal needs a read in order.
-    if (done.error().code != ErrorCode::InvalidArgument) throw Failure(done.error());
-    restart();
-  }
-  load(batch_bytes, take, restart);
-}
-
-void Input::load(std::uint64_t batch_bytes, absl::FunctionRef<void(RowsPtr)> take, absl::FunctionRef<void()> restart) {
   const auto pass = [&] {
     std::optional<Rejected> rejected;
     const Result<void> done = attempt([&] {

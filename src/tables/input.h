@@ -26,7 +26,7 @@ class Input {
 
   const std::vector<Column>& columns() const { return columns_; }
 
-  // `restart` voids the batches so far: the file has to be read in another way.
+  // `restart` voids the batches so far: the file has turned out to spell its dates or numbers another way.
   void read(std::uint64_t batch_bytes, absl::FunctionRef<void(RowsPtr)> take, absl::FunctionRef<void()> restart);
 
  private:
@@ -46,7 +46,6 @@ class Input {
   void refuse_points_that_may_group();
   void choose_regional_readings();
   std::string query() const;
-  void load(std::uint64_t batch_bytes, absl::FunctionRef<void(RowsPtr)> take, absl::FunctionRef<void()> restart);
   [[noreturn]] void refuse(std::uint64_t record, const std::string& problem) const;
   [[noreturn]] void explain(const Failure& failure);
 
@@ -57,7 +56,6 @@ class Input {
   CsvHeader header_;
   std::vector<Field> fields_;
   std::string source_;
-  std::string parallel_source_;  // Of a CSV file, whose `source_` reads it in order.
 };
 
 }  // namespace precis::tables

@@ -46,14 +46,16 @@ std::string plain_reading(const std::string& text, const std::string& type) {
   if (is_integer(type)) {
     // A DOUBLE loses the fraction of a long number, and a pattern cannot follow an exponent.
     return fmt::format(R"(CASE WHEN contains({0}, '.') AND regexp_matches({0}, '\.[0_]*[1-9][^eE]*$') THEN NULL )"
-                       "WHEN {0} ILIKE '%e%' AND TRY_CAST({0} AS DOUBLE) % 1 <> 0 THEN NULL ELSE {1} END",
+                       "WHEN TRY_CAST({0} AS DOUBLE) % 1 <> 0 THEN NULL ELSE {1} END",
                        text, read);
   }
   if (is_decimal(type)) {
     const int scale = std::stoi(type.substr(type.find(',') + 1));
-    return fmt::format(R"(CASE WHEN regexp_matches({0}, '\.(_?\d){{{1}}}[0_]*[1-9]') THEN NULL )"
-                       "WHEN {0} ILIKE '%e%' AND CAST({2} AS DOUBLE) <> TRY_CAST({0} AS DOUBLE) THEN NULL ELSE {2} END",
-                       text, scale, read);
+    return fmt::format(
+        R"(CASE WHEN regexp_matches({0}, '\.(_?\d){{{1}}}[0_]*[1-9]') THEN NULL )"
+        "WHEN (contains({0}, 'e') OR contains({0}, 'E')) AND CAST({2} AS DOUBLE) <> TRY_CAST({0} AS DOUBLE) "
+        "THEN NULL ELSE {2} END",
+        text, scale, read);
   }
   if (type == "BOOLEAN") return fmt::format("TRY_CAST(trim({}) AS BOOLEAN)", text);
   // A cast would drop the offset.
