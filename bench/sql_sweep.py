@@ -282,9 +282,9 @@ def many_files(folder: Path, share: int) -> Iterator[Timing]:
     kept = duckdb.connect(folder / "kept.duckdb").execute(f"CREATE TABLE sales ({COLUMNS})")
     with Server(data) as server:
         turns = []
-        for file in sorted(lake.iterdir()):
-            post = partial(server.append, "sales", file.read_bytes(), ".parquet")
-            turns.append(medians(1, [post], [partial(kept.execute, f"INSERT INTO sales FROM '{file}'")]))
+        for batch in sorted(lake.iterdir()):
+            post = partial(server.append, "sales", batch.read_bytes(), ".parquet")
+            turns.append(medians(1, [post], [partial(kept.execute, f"INSERT INTO sales FROM '{batch}'")]))
         ours, theirs = map(statistics.median, zip(*turns[-100:], strict=True))
         yield Timing(f"HTTP: one more batch of {FILE_ROWS} rows", files, ours, "INSERT", theirs)
         yield race_http("many segments", files, server, raw, BY_SHOP)
