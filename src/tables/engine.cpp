@@ -186,7 +186,8 @@ Connection::Connection(Engine& engine, Cancellation cancellation)
   context().config.streaming_buffer_size = 8 << 20;
 }
 
-Connection::~Connection() = default;
+// While an exception unwinds, DuckDB frees a connection without waiting for the tasks of a query that it streams.
+Connection::~Connection() { context().Destroy(); }
 
 Connection& Connection::of(duckdb::ClientContext& context) {
   return context.registered_state->Get<Owner>(kOwnerKey)->connection;
