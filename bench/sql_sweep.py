@@ -22,7 +22,7 @@ from bench.views import DUCKDB, call, fetch, medians, precis, require
 from harness.servers import PRECIS, free_port
 from harness.tables import Answer, Tables, expected, reference
 
-ROWS, GROUPS, FILES, VIEWS = 3_000_000, 1_000_000, 2000, 200
+ROWS, GROUPS, FILES, SEGMENTS, VIEWS = 3_000_000, 1_000_000, 2000, 1000, 200
 """Each case also runs at a tenth of its size."""
 FILE_ROWS = 500
 COLUMNS = """id BIGINT, ts TIMESTAMP, shop VARCHAR, customer BIGINT, price DECIMAL(9, 2), weight DOUBLE, paid BOOLEAN,
@@ -61,9 +61,10 @@ def sales(rows: int) -> str:
 
 
 def race(case: str, size: int, ours: Work, peer: str, theirs: Work) -> Timing:
-    """Medians over about a third of a second, and at least three turns each."""
-    turn = sum(medians(1, [ours], [theirs]))
-    own, other = medians(max(3, min(200, int(0.3 / turn))), [ours], [theirs])
+    """Medians over about a third of a second, and at least three turns each, unless one takes seconds."""
+    own, other = medians(1, [ours], [theirs])
+    if own + other < 2:
+        own, other = medians(max(3, min(200, int(0.3 / (own + other)))), [ours], [theirs])
     return Timing(case, size, own, peer, other)
 
 
@@ -159,7 +160,7 @@ def aggregates(folder: Path, share: int) -> Iterator[Timing]:
         yield race_http("best 10 of many groups", groups, server, raw, best)
         raw.execute(f"CREATE TABLE summary AS {by_customer}")
         by_hand = partial(fetch, raw, best.replace(f"({by_customer})", "summary"))
-        yield race("HTTP: best 10 of many groups", groups, partial(server.sql, best), "summary", by_hand)
+        yield race("HTTP: best 10, beside a summary table", groups, partial(server.sql, best), "summary", by_hand)
         one = "SELECT count(*), sum(price) FROM sales WHERE customer = 4242"
         yield race_http("one of many groups", groups, server, raw, one)
     yield race_process("best 10 of many groups", groups, data, data / "segments/*", best)
@@ -260,13 +261,18 @@ def once(case: str, size: int, ours: Work, peer: str, theirs: Work) -> Timing:
     return Timing(case, size, own, peer, other)
 
 
-def many_files(folder: Path, share: int) -> Iterator[Timing]:
-    files, lake, data = FILES // share, folder / "lake", folder / "attached"
+def small_files(lake: Path, files: int) -> Path:
     lake.mkdir()
     writer = reference().execute(f"CREATE TABLE sales AS {sales(files * FILE_ROWS)}")
     for file in range(files):
         rows = f"FROM sales WHERE id BETWEEN {file * FILE_ROWS} AND {(file + 1) * FILE_ROWS - 1}"
         writer.execute(f"COPY ({rows}) TO '{lake}/{file:05}.parquet'")
+    return lake
+
+
+def attached(folder: Path, share: int) -> Iterator[Timing]:
+    files, data = FILES // share, folder / "data"
+    lake = small_files(folder / "lake", files)
     raw = duckdb_over(lake / "*")
     footers = partial(fetch, raw, f"SELECT max(stats_max_value) FROM parquet_metadata('{lake}/*')")
     yield once("attach", files, partial(precis, "attach", data, "sales", lake), "footers", footers)
@@ -278,6 +284,11 @@ def many_files(folder: Path, share: int) -> Iterator[Timing]:
     with Server(data) as server:
         yield race_http("attached files", files, server, raw, BY_SHOP)
 
+
+def many_segments(folder: Path, share: int) -> Iterator[Timing]:
+    files = SEGMENTS // share
+    lake = small_files(folder / "lake", files)
+    raw = duckdb_over(lake / "*")
     data = new_table(folder / "data", view("daily", BY_DAY))
     kept = duckdb.connect(folder / "kept.duckdb").execute(f"CREATE TABLE sales ({COLUMNS})")
     with Server(data) as server:
@@ -317,7 +328,7 @@ def ingest(folder: Path, share: int) -> Iterator[Timing]:
         yield Timing(f"ingest: {kind}", rows, ours, "COPY", other)
 
 
-PARTS = [aggregates, parameters, results, many_views, many_files, ingest]
+PARTS = [aggregates, parameters, results, many_views, attached, many_segments, ingest]
 
 
 def measure(part: Callable[[Path, int], Iterator[Timing]], share: int) -> list[Timing]:
