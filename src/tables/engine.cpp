@@ -187,7 +187,7 @@ Connection::Connection(Engine& engine, Cancellation cancellation)
 }
 
 // While an exception unwinds, DuckDB frees a connection without waiting for the tasks of a query that it streams.
-Connection::~Connection() { context().Destroy(); }
+Connection::~Connection() { context().Destroy(); }  // NOLINT(bugprone-exception-escape): the context is never null.
 
 Connection& Connection::of(duckdb::ClientContext& context) {
   return context.registered_state->Get<Owner>(kOwnerKey)->connection;
