@@ -188,7 +188,7 @@ Connection::Connection(Engine& engine, Cancellation cancellation)
 }
 
 // While an exception unwinds, DuckDB frees a connection without waiting for the tasks of a query that it streams.
-Connection::~Connection() { context().Destroy(); }
+Connection::~Connection() { context().Destroy(); }  // NOLINT(bugprone-exception-escape): the context is never null.
 
 Connection& Connection::of(duckdb::ClientContext& context) {
   return context.registered_state->Get<Owner>(kOwnerKey)->connection;
@@ -251,7 +251,11 @@ RowsPtr Connection::collect(const std::string& sql, std::optional<std::size_t> t
 void Connection::stream(const std::string& sql, std::uint64_t batch_bytes, absl::FunctionRef<void(RowsPtr)> take,
                         const Reject& reject) {
   supervised([&](duckdb::Connection& duck) {
-    const auto result = checked(duck.SendQuery(sql));
+    // With less room than the piece that one thread reads, the other threads wait for their turn.
+    const idx_t usual = std::exchange(context().config.streaming_buffer_size, batch_bytes / 4);
+    auto sent = duck.SendQuery(sql);
+    context().config.streaming_buffer_size = usual;
+    const auto result = checked(std::move(sent));
     auto types = result->types;
     if (reject) types.pop_back();
     std::optional<RowsBuilder> batch;

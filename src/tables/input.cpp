@@ -95,6 +95,7 @@ void Input::open_csv() {
   source_ = fmt::format(
       "(FROM read_csv({}, header = true, auto_detect = false, hive_partitioning = false, columns = {{{}}}) WHERE {})",
       dialect, join(texts), join(given, " OR "));
+
   // A delimiter at the end of each line makes no column.
   std::size_t named = fields_.size();
   while (header_.names[named - 1].empty()) --named;
@@ -173,14 +174,31 @@ void Input::infer_types_of_text() {
   }
 }
 
+// DuckDB's look at every line runs on one thread, and takes longer than the load. Only inferred types need it.
+std::vector<Column> Input::json_keys(const std::string& reader) {
+  const auto keys_of_first = [&](std::int64_t lines) {
+    return connection_.describe(fmt::format(
+        "FROM {}, sample_size = {}, map_inference_threshold = -1, field_appearance_threshold = 0)", reader, lines));
+  };
+  constexpr std::int64_t kAll = -1;
+  constexpr std::uintmax_t kSmallBytes = 256 << 10;
+  if (inferred_ || std::ranges::any_of(columns_, is_nested, &Column::type) || file_size(file_.path) < kSmallBytes)
+    return keys_of_first(kAll);
+  std::vector<Column> keys = keys_of_first(kSniffedRows);
+  std::vector<std::string> names;
+  for (const Column& key : keys) names.push_back(quoted_text(key.name));
+  const std::string has_no_others = fmt::format(
+      "SELECT bool_and(list_has_all([{}], keys)) FROM (SELECT DISTINCT json_keys(json) AS keys FROM "
+      "read_ndjson_objects({}))",
+      join(names), quoted_path(file_.path));
+  return connection_.texts(has_no_others)[0][0] == "true" ? keys : keys_of_first(kAll);
+}
+
 void Input::open_ndjson() {
   const std::string reader = fmt::format(
       "read_json({}, format = 'newline_delimited', records = true, hive_partitioning = false", quoted_path(file_.path));
-  const std::vector<Column> keys = connection_.describe(
-      fmt::format("FROM {}, sample_size = -1, map_inference_threshold = -1, field_appearance_threshold = 0)", reader));
-
   std::vector<std::string> typed;
-  for (Column key : keys) {
+  for (Column key : json_keys(reader)) {
     const auto is_its = [&](const Column& own) { return same_name(own.name, key.name); };
     const auto declared = std::ranges::find_if(columns_, is_its);
     if (declared == columns_.end() || with_text_leaves(declared->type) == declared->type)

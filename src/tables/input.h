@@ -38,6 +38,7 @@ class Input {
   };
 
   void open_csv();
+  std::vector<Column> json_keys(const std::string& reader);
   void open_ndjson();
   void open_parquet();
   void infer_types_of_text();
