@@ -7,7 +7,7 @@ from checks import eventually
 from twins import Twins
 
 from harness.client import Client
-from harness.tables import Answer, Tables, expected
+from harness.tables import Answer, Tables, expected, mismatch, run
 
 
 def events(first, count, start="2024-05-01", step="10 minutes"):
@@ -182,6 +182,24 @@ def test_the_cheapest_view_serves_and_explain_names_it(twins):
     assert twins.ask("SELECT count(*) FROM t", "raw").execution == "raw"
     twins.server.do("DROP MATERIALIZED VIEW by_service")
     assert "view by_user covers" in account("SELECT count(*) FROM t")
+
+
+def test_folded_state_is_not_grouped_again_by_its_own_keys(twins):
+    measures = """count(*), count(size) FILTER (size > 9), sum(size), avg(size), avg(latency) FILTER (size > 9),
+        count_if(size > 3), min(service), arg_max(latency, ts), bit_xor(size)"""
+    query = f"SELECT user_id, service, {measures} FROM t GROUP BY ALL"
+    twins.add("t", events(0, 200))
+    twins.view("users", query)
+    for month in (6, 7):
+        twins.served(query)
+        twins.served(f"FROM ({query}) WHERE user_id > 7 AND #3 > 1")
+        assert "GROUP_BY" not in twins.ask(f"EXPLAIN {query}").json()["rows"][1][1]
+        twins.served(f"SELECT user_id, {measures} FROM t GROUP BY ALL")
+        twins.served(f"SELECT user_id, service, {measures} FROM t GROUP BY ROLLUP (user_id, service)")
+        twins.add("t", events(100 * month, 200, f"2024-{month}-01"))
+    # A new process reads the three state files, which share groups.
+    once = run("sql", "--data-dir", twins.server.data, "--mode=strict", "--format=json", query)
+    assert mismatch(Answer.parse(once.stdout), expected(twins.judge, query)) is None
 
 
 def test_what_only_looks_like_the_view_is_not_served(twins):

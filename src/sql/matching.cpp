@@ -39,6 +39,7 @@ class Matcher {
       match_.dimensions.push_back({required(group, "grouping by"), group.sql});
     for (const Measure& measure : aggregation_.measures)
       match_.results.push_back(tables::cast(result_of(measure), measure.type));
+    match_.unmerged_results = unmerged_results();
     return std::move(match_);
   }
 
@@ -196,6 +197,24 @@ class Matcher {
       }
     }
     decline(reason);
+  }
+
+  std::optional<std::vector<std::string>> unmerged_results() {
+    const auto is_grouped_by = [&](const tables::Key& key) {
+      return std::ranges::contains(aggregation_.groups, key.sql, &Scalar::sql);
+    };
+    if (view_.keys.empty() || !std::ranges::all_of(view_.keys, is_grouped_by) || !aggregation_.grouping_sets.empty() ||
+        !aggregation_.grouping_calls.empty()) {
+      return std::nullopt;
+    }
+    std::vector<std::string> results;
+    for (const Measure& measure : aggregation_.measures) {
+      std::optional<Recipe> recipe = exact_recipe(measure, measure.filter);
+      if (!holds(recipe) || recipe->finish_one.empty()) return std::nullopt;
+      recipe->finish = recipe->finish_one;
+      results.push_back(tables::cast(finish(*recipe, {}), measure.type));
+    }
+    return results;
   }
 
   Match::Estimate estimate_by(tables::SketchShape sketch, const Measure& measure) const {

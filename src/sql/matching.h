@@ -21,6 +21,8 @@ struct Match {
   std::vector<Dimension> dimensions{};
   std::vector<std::size_t> states{};   // The view's columns that it needs.
   std::vector<std::string> results{};  // One for each measure, over the merged columns.
+  // The same over one group of the view. Set only if each of those is one group of the aggregation.
+  std::optional<std::vector<std::string>> unmerged_results{};
   std::vector<std::string> key_filters{};
   std::vector<std::string> row_filters{};  // Without those that `times` stands for.
   std::vector<Estimate> estimates{};

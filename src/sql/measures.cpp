@@ -135,7 +135,7 @@ std::optional<Recipe> exact_recipe(const Measure& measure, const std::optional<S
   constexpr const char* kTotal = "coalesce(sum({0}){f}, 0)";
 
   if (function == "count_star" || (function == "count" && arguments.empty())) {
-    return Recipe{{{filtered("count(*)", filter), "sum("}}, kTotal};
+    return Recipe{{{filtered("count(*)", filter), "sum("}}, kTotal, "{0}"};
   }
   if (const std::optional<std::string> state = statistical_state_of(function)) {
     return Recipe{{{filtered(fmt::format("precis_partial('{}', {})", *state, arguments_of(measure)), filter),
@@ -147,19 +147,22 @@ std::optional<Recipe> exact_recipe(const Measure& measure, const std::optional<S
     const std::string skipped = function.ends_with("_null") ? "" : arguments[0].sql;
     return Recipe{{{.partial = own(function), .merge = function + "(", .ranked_by = 1},
                    {filtered(extreme + "(" + arguments[1].sql + ")", filter, skipped), extreme + "("}},
-                  function + "({0}, {1}){f}"};
+                  function + "({0}, {1}){f}",
+                  "{0}"};
   }
   if (arguments.size() != 1) return std::nullopt;
   const std::string& type = arguments[0].type;
-  if (function == "count") return Recipe{{count_of(arguments[0], filter)}, kTotal};
+  if (function == "count") return Recipe{{count_of(arguments[0], filter)}, kTotal, "{0}"};
   if (function == "count_if" || (function == "sum" && (tables::is_number(type) || type == "BOOLEAN"))) {
-    return Recipe{{{own(function), "sum("}}, "sum({0}){f}"};
+    return Recipe{{{own(function), "sum("}}, "sum({0}){f}", "{0}"};
   }
   if (function == "avg" && tables::is_number(type)) {
-    return Recipe{{{own("sum"), "sum("}, count_of(arguments[0], filter)}, average(type, "sum({0}){f}", "sum({1}){f}")};
+    return Recipe{{{own("sum"), "sum("}, count_of(arguments[0], filter)},
+                  average(type, "sum({0}){f}", "sum({1}){f}"),
+                  average(type, "{0}", "{1}")};
   }
   if (ignores_repeats(function) || function == "bit_xor")
-    return Recipe{{{own(function), function + "("}}, function + "({0}){f}"};
+    return Recipe{{{own(function), function + "("}}, function + "({0}){f}", "{0}"};
   return std::nullopt;
 }
 

@@ -20,6 +20,7 @@ struct Recipe {
   std::vector<tables::StateColumn> parts;  // One that is `ranked_by` another counts among these.
   // Over the merged groups. {0} and {1} stand for the parts' columns, and {f} for a FILTER clause.
   std::string finish;
+  std::string finish_one{};  // Over one group that needs no merge. Empty if there is no such way.
 };
 
 // Both are for the measure with this filter in place of its own. Nothing if it has no such state.

@@ -160,6 +160,10 @@ std::string Rewriter::merged_query(const Aggregation& aggregation, const Route& 
   std::vector<std::string> selected;
   for (const auto& [index, group] : std::views::enumerate(aggregation.groups))
     selected.push_back(fmt::format("d{}", index));
+  if (source.folded && pieces.size() == 1 && found.unmerged_results) {
+    selected.append_range(*found.unmerged_results);
+    return fmt::format("SELECT {} FROM ({})", join(selected), pieces[0]);
+  }
   selected.append_range(found.results);
   for (const auto& arguments : aggregation.grouping_calls)
     selected.push_back("GROUPING(" + dimension_list(arguments) + ")");

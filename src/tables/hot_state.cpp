@@ -71,14 +71,14 @@ HotState::Source HotState::scan(Connection& reader, const CoveragePtr& coverage,
     if (entry->loaded == coverage) {
       RowScan rows{state_columns(view), {}, times};
       for (const Run& run : entry->runs) rows.parts.push_back(run.rows);
-      return {reader.scan(std::move(rows)), true};
+      return {reader.scan(std::move(rows)), true, entry->runs.size() == 1};
     }
   }
   Segments needed;
   for (const auto& [segment, held] : std::views::zip(coverage->covered, coverage->times)) {
     if (times == kEver || held.overlaps(times)) needed.push_back(segment);
   }
-  return {read_states(store_, reader, *coverage->table, view, needed), false};
+  return {read_states(store_, reader, *coverage->table, view, needed), false, needed.size() == 1};
 }
 
 void HotState::load(Entry& entry, const CoveragePtr& coverage, const View& view, const Cancellation& cancellation) {

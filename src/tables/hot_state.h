@@ -38,6 +38,7 @@ class HotState {
   struct Source {
     std::string sql;  // A table expression.
     bool in_memory;
+    bool folded;  // No group has two rows.
   };
   // At least the state whose time key lies in `times`. A view is read from its files the first time, and if it is too
   // large. Fails if a state file is damaged.
