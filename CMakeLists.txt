@@ -80,8 +80,8 @@ foreach(folder tables sql)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP plain)
 endforeach()
 set_source_files_properties(src/tables/aggregates.cpp src/tables/engine.cpp src/tables/scans.cpp src/sql/analysis.cpp
-                            src/sql/bound_plan.cpp src/sql/classify.cpp src/sql/executor.cpp src/sql/pipeline.cpp
-                            PROPERTIES UNITY_GROUP duckdb)
+                            src/sql/bound_plan.cpp src/sql/classify.cpp src/sql/emit.cpp src/sql/executor.cpp
+                            src/sql/pipeline.cpp PROPERTIES UNITY_GROUP duckdb)
 precis_folder(postgres precis_sql precis_http absl::time)
 precis_folder(spark precis_tables)
 precis_folder(standalone precis_metrics)
