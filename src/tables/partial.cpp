@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
+#include "base/parallel.h"
 #include "tables/attached.h"
 #include "tables/segment.h"
 #include "tables/sql_text.h"
@@ -28,21 +30,36 @@ void require_zone_free_reading(Connection& connection, const View& view, const P
   }
 }
 
+// The first, or the small ones from it on. DuckDB gives a row group to one thread, so those are built side by side.
+std::span<const Partial> next_batch(std::span<const Partial> partials) {
+  constexpr std::size_t kMost = 64;
+  constexpr std::uint64_t kRowGroup = 122'880;
+  const auto is_small = [](const Partial& partial) { return partial.segment->rows <= kRowGroup; };
+  const auto small = std::ranges::distance(partials | std::views::take(kMost) | std::views::take_while(is_small));
+  return partials.first(std::max(static_cast<std::size_t>(small), 1UZ));
+}
+
 void build_here(Store& store, const Table& table, std::span<const Partial> partials, const Job& job,
                 TakeOutcomes take) {
+  constexpr double kNanosecondsEach = 1e6;
   const Catalog& catalog = store.catalog();
-  Connection connection(store.engine(), job.cancellation);
   std::vector<PartialOutcome> outcomes;
   Instant taken = Clock::now();
-  for (std::size_t index = 0; index < partials.size(); ++index) {
-    const Partial& partial = partials[index];
-    job.progress(fmt::format("view {}: state file {} of {}", partial.view->name, index + 1, partials.size()));
-    outcomes.emplace_back(partial, attempt([&] {
-                            return build_partial(connection, table.schema, partial,
-                                                 catalog.path_of(table, *partial.segment), catalog.state_folder());
-                          }));
+  for (std::size_t done = 0; done < partials.size();) {
+    const std::span<const Partial> batch = next_batch(partials.subspan(done));
+    job.progress(fmt::format("view {}: state file {} of {}", batch[0].view->name, done + 1, partials.size()));
+    std::vector<Result<StateFile>> states(batch.size());
+    parallel_for(batch.size(), kNanosecondsEach, [&](std::size_t place) {
+      Connection connection(store.engine(), job.cancellation);
+      states[place] = attempt([&] {
+        return build_partial(connection, table.schema, batch[place], catalog.path_of(table, *batch[place].segment),
+                             catalog.state_folder());
+      });
+    });
     job.cancellation.check();
-    if (index + 1 < partials.size() && Clock::now() < taken + kCommitEvery) continue;
+    for (const auto& [partial, state] : std::views::zip(batch, states)) outcomes.emplace_back(partial, state);
+    done += batch.size();
+    if (done < partials.size() && Clock::now() < taken + kCommitEvery) continue;
     take(std::exchange(outcomes, {}));
     taken = Clock::now();
   }
