@@ -13,6 +13,7 @@ STANDALONE = [
     "planning",
     "plan-accuracy",
     "views",
+    "sql-sweep",
     "spark",
     "victoria-metrics",
     "rules",

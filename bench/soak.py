@@ -89,7 +89,7 @@ class Soak:
         usual, high, peak = np.percentile(growth, [50, 99, 100]) / 2**20
         print(f"Limit {LIMIT >> 20} MiB; peak state {state / 2**20:.0f} MiB")
         print(f"Growth of the resident size: median {usual:.0f}, 99th percentile {high:.0f}, peak {peak:.0f} MiB")
-        return seen["compared"] > 0 and seen["summary"] > 0 and not seen["wrong"] and state <= LIMIT
+        return seen["compared"] > 0 and seen["summary"] > 0 and not seen["wrong"] and max(growth) <= LIMIT
 
 
 def main() -> None:

@@ -94,7 +94,9 @@ bool MemoryBudget::is_shortage(const Error& error) {
 }
 
 std::size_t MemoryBudget::room_for_state() {
-  return limit - std::min(room_for_work() + uncounted_bytes(), limit / 4 * 3);
+  // The gaps grow between two measurements.
+  const std::size_t gaps = uncounted_bytes() / 4 * 5;
+  return limit - std::min(room_for_work() + gaps, limit / 4 * 3);
 }
 
 void MemoryBudget::rest_thread() {
