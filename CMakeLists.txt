@@ -20,6 +20,8 @@ if(PRECIS_SANITIZE)
   add_link_options(-fsanitize=${PRECIS_SANITIZE})
 endif()
 
+# Some of these packages set it. Left to them, a second configure would change the flags and rebuild everything.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 foreach(package absl CLI11 Crc32c fmt highs hwy mimalloc re2 Snappy spdlog yaml-cpp)
   find_package(${package} CONFIG REQUIRED)
 endforeach()
