@@ -5,10 +5,10 @@ import random
 
 import pytest
 from checks import assert_same
-from corpus import Case, published_queries, rounds_of, values_for
 from dataset import START
 
 from harness.client import STRICT, Query
+from harness.corpus import Case, published, rounds_of, values_for
 from harness.remote_write import STALE
 
 SAMPLED = 200
@@ -17,7 +17,7 @@ ROUND = 1200
 
 
 def test_the_corpus(prometheus, precis_for, in_full):
-    queries = published_queries()
+    queries = [entry["query"] for entry in published()]
     if not queries:
         pytest.skip("../shared/corpus is absent")
     if not in_full:

@@ -5,7 +5,7 @@ import time
 
 import pytest
 from checks import eventually, forwarded, let_answers_go_stale, reused, served
-from dataset import END, HOUR
+from dataset import END, HOUR, every, series
 
 from harness.client import STRICT, Client, Query
 from harness.compare import difference
@@ -27,6 +27,42 @@ def test_a_short_instant_query_is_forwarded_unless_its_feed_is_fresh(newest, fle
     assert precis.metric("precis_remote_reads_total") == 0
     served(precis, newest, Query(PANELS[0], now, HOUR, 15), headers={})
     served(precis, newest, Query(PANELS[0], now), headers={})
+
+
+def test_a_small_query_does_not_wait_for_a_look_once_it_is_known(newest_loaded, precis_for):
+    precis = precis_for(newest_loaded, "--max-staleness", "0s")
+    small, large = Query("sparse", END, HOUR, 60), Query("sum(rate(latency_bucket[5m]))", END, 5 * HOUR, 15)
+    for _ in range(2):
+        served(precis, newest_loaded, small, headers={})
+        served(precis, newest_loaded, large, headers={})
+    forwarded(precis, newest_loaded, small, "for less than")
+    reused(precis, newest_loaded, large, headers={})
+
+
+def test_a_query_that_keeps_failing_is_tried_again_off_the_requests_path(newest_loaded, shim_for, precis_for):
+    shim = shim_for(newest_loaded)
+    precis = precis_for(shim, "--max-staleness", "1h")
+    query = Query("sum(rate(latency_bucket[5m]))", END, 5 * HOUR, 15)
+    shim.on("/api/v1/read", lambda call: (200, {"Content-Type": "application/x-streamed-protobuf"}, b"cut"))
+    for _ in range(2):
+        forwarded(precis, newest_loaded, query, "inside a frame")
+    shim.heal()
+    forwarded(precis, newest_loaded, query, "inside a frame")
+    eventually(lambda: precis.ask(query).execution != "forwarded")
+    assert reused(precis, newest_loaded, query, headers={}).pieces["built"] == 0
+    assert len(shim.take_read_spans()) == 3
+
+
+def test_series_that_come_and_go_take_memory_only_while_they_live(newest, precis_for):
+    lives = [(str(pod), END - 10 * HOUR + 6 * pod) for pod in range(6000)]
+    newest.write(
+        *(series("cpu_total", every(60, born, born + 180, lambda time: time), pod=pod) for pod, born in lives),
+        *(series("info", [(born, 1)], pod=pod, node=pod[-1]) for pod, born in lives),
+    )
+    # One value for each series and step would take 230 MB, and a join holds three such results.
+    precis = precis_for(newest, "--memory-limit", "128MiB")
+    join = "sum by (node) (rate(cpu_total[2m]) * on (pod) group_left (node) info)"
+    assert len(served(precis, newest, Query(join, END, 10 * HOUR, 15)).json()["data"]["result"]) == 10
 
 
 def test_sibling_panels_share_steps_and_narrow_selectors_share_a_feed(newest_loaded, precis_for):

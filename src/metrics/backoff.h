@@ -7,10 +7,11 @@
 
 namespace precis::metrics {
 
+inline constexpr int kFailuresForgiven = 2;
+
 // One failure may be chance, and costs little. From the third in a row, a query pauses for twice as long each time.
 template <class State>
 void note_failure(State& state, const Error& error) {
-  constexpr int kFailuresForgiven = 2;
   constexpr int kDoublings = 8;
   if (error.code == ErrorCode::Cancelled) return;
   state.failure = error;

@@ -4,6 +4,7 @@
 
 #include "metrics/json_reply.h"
 #include "metrics/reply.h"
+#include "metrics/settings.h"
 #include "metrics/victoria.h"
 #include "promql/claim.h"
 #include "promql/printer.h"

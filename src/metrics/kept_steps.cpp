@@ -13,7 +13,7 @@ using promql::Grid;
 using promql::Matrix;
 
 constexpr auto kTileSteps = static_cast<std::int64_t>(Tile::kSteps);
-constexpr std::size_t kPrintedTileBytes = 4096;
+constexpr double kPrintedTileBytes = 4096;
 
 // The part of one tile that lies in a run of steps.
 struct Overlap {
@@ -40,6 +40,20 @@ void for_each_tile(Tiles& tiles, Interval steps, Visit visit) {
   }
 }
 
+// How many tiles these steps of a result fill, for each tile's worth of steps.
+double tiles_filled(const Matrix& computed, Interval steps) {
+  double filled = 0;
+  for (std::size_t index = 0; index < computed.rows(); ++index) {
+    for (std::int64_t tile = tiles_of(steps).from; tile <= tiles_of(steps).to; ++tile) {
+      const Overlap overlap(tile, steps);
+      filled +=
+          std::ranges::all_of(computed.row(index).values.subspan(overlap.in_run, overlap.count), promql::is_absent) ? 0
+                                                                                                                    : 1;
+    }
+  }
+  return filled / static_cast<double>(tiles_of(steps).size());
+}
+
 }  // namespace
 
 KeptSteps::KeptSteps(Grid grid, std::vector<Dependency> dependencies, const Settings& settings, Meters& meters)
@@ -50,15 +64,22 @@ KeptSteps::KeptSteps(Grid grid, std::vector<Dependency> dependencies, const Sett
   measure();
 }
 
-std::optional<Matrix> KeptSteps::fill(const Grid& grid, std::size_t root, promql::Source::Compute compute) {
-  for (const Interval missing : IntervalSet(grid.numbers()).without(valid_)) {
-    Matrix computed = compute(grid.numbered(missing));
-    if (computed.rows() * static_cast<std::size_t>(tiles_of(grid.numbers()).size()) * kPrintedTileBytes >
-        bytes_limit_) {
-      return missing == grid.numbers() ? std::move(computed) : compute(grid);
+std::optional<Matrix> KeptSteps::fill(const Grid& grid, std::size_t root, std::int64_t at_once,
+                                      promql::Source::Compute compute) {
+  const double most_filled =
+      static_cast<double>(bytes_limit_) / (kPrintedTileBytes * static_cast<double>(tiles_of(grid.numbers()).size()));
+  for (Interval missing : IntervalSet(grid.numbers()).without(valid_)) {
+    while (!missing.empty()) {
+      const Interval steps{missing.from,
+                           missing.from + ceil_div(missing.size(), ceil_div(missing.size(), at_once)) - 1};
+      Matrix computed = compute(grid.numbered(steps));
+      if (static_cast<double>(computed.rows()) > most_filled && tiles_filled(computed, steps) > most_filled) {
+        return steps == grid.numbers() ? std::move(computed) : compute(grid);
+      }
+      store(computed, steps, root);
+      measure();
+      missing.from = steps.to + 1;
     }
-    store(computed, missing, root);
-    measure();
   }
   return std::nullopt;
 }
@@ -89,16 +110,23 @@ void KeptSteps::store(const Matrix& computed, Interval steps, std::size_t root) 
   valid_.add(steps);
 }
 
-Matrix KeptSteps::extract(const Grid& grid, std::size_t root) const {
-  Matrix result(std::vector<promql::Labels>(series_.size()), grid.count,
-                has_slack_ ? promql::Slack::Possible : promql::Slack::None);
-  for (std::size_t index = 0; const auto& [labels, series] : series_) {
-    result.labels[index] = labels;
-    const promql::Row row = result.row(index++);
-    for_each_tile(series.tiles, grid.numbers(), [&](const Tile& tile, const Overlap& overlap) {
+Matrix KeptSteps::extract(const Grid& grid, std::size_t root, Absentees absentees) const {
+  const Interval tiles = tiles_of(grid.numbers());
+  std::vector<promql::Labels> labels;
+  std::vector<const Series*> listed;
+  for (const auto& [own_labels, series] : series_) {
+    const auto first = series.tiles.lower_bound(tiles.from);
+    if (absentees == Absentees::LeftOut && (first == series.tiles.end() || first->first > tiles.to)) continue;
+    labels.push_back(own_labels);
+    listed.push_back(&series);
+  }
+  Matrix result(std::move(labels), grid.count, has_slack_ ? promql::Slack::Possible : promql::Slack::None);
+  parallel_for(listed.size(), 2 * static_cast<double>(grid.count), [&](std::size_t index) {
+    const promql::Row row = result.row(index);
+    for_each_tile(listed[index]->tiles, grid.numbers(), [&](const Tile& tile, const Overlap& overlap) {
       promql::overlay(tile.row(overlap.in_tile, overlap.count), row.part(overlap.in_run, overlap.count));
     });
-  }
+  });
   result.notes = notes(grid, root);
   return result;
 }

@@ -28,12 +28,15 @@ class KeptSteps final : public Derived {
   // Every call below needs this lock. Whoever holds it computes the missing steps for all who wait.
   std::timed_mutex mutex;
 
-  // Computes and keeps the missing steps. If they are too many to keep, returns the whole result instead.
-  // `root` is the id of the expression in the caller's query.
-  std::optional<promql::Matrix> fill(const promql::Grid& grid, std::size_t root, promql::Source::Compute compute);
+  // Computes and keeps the missing steps, up to `at_once` in each call. If they are too many to keep, returns the whole
+  // result instead. `root` is the id of the expression in the caller's query.
+  std::optional<promql::Matrix> fill(const promql::Grid& grid, std::size_t root, std::int64_t at_once,
+                                     promql::Source::Compute compute);
 
+  // Whether a series that has values only at other steps still gets a row.
+  enum class Absentees : std::uint8_t { LeftOut, Listed };
   // These need the grid filled.
-  promql::Matrix extract(const promql::Grid& grid, std::size_t root) const;
+  promql::Matrix extract(const promql::Grid& grid, std::size_t root, Absentees absentees) const;
   std::vector<promql::Note> notes(const promql::Grid& grid, std::size_t root) const;
   // Prints and compresses whatever `write` would have to.
   void prepare(const promql::Grid& grid, http::Encoding encoding);

@@ -24,7 +24,7 @@ class PaneRows {
   std::vector<bool> update(const SeriesTable& table) {
     constexpr std::ptrdiff_t kEmptyGroupsTolerated = 100;
     slots_ = table.slot_count();
-    if (!groups_) return {};
+    if (!groups_ || std::exchange(version_, table.version()) == table.version()) return {};
     for (auto& members : groups_->members) members.clear();
     row_of_.assign(slots_, kNone);
     for (const Slot slot : table.order()) {
@@ -40,6 +40,7 @@ class PaneRows {
       if (stays.back()) remaining.find_or_add(key);
     }
     groups_ = std::move(remaining);
+    version_.reset();
     update(table);
     return stays;
   }
@@ -86,6 +87,7 @@ class PaneRows {
   std::optional<promql::Groups> groups_;
   std::vector<Row> row_of_;
   std::size_t slots_ = 0;
+  std::optional<std::uint64_t> version_;  // Of the table that the groups were made from.
 };
 
 }  // namespace precis::metrics

@@ -19,7 +19,10 @@ class Prefetcher {
   void wake_companions(const std::shared_ptr<Tenant>& tenant, const std::shared_ptr<TrackedQuery>& query,
                        Instant not_before);
 
-  // After a query was served: keeps it fresh if its plan says `ingestion`, or else runs it just before it is next due.
+  // For a request that is forwarded though its plan serves it: builds what the next one needs.
+  void catch_up(const std::shared_ptr<Tenant>& tenant, const std::shared_ptr<TrackedQuery>& query, Instant not_before);
+
+  // After a request: keeps it fresh if its plan says `ingestion`, or else runs it just before it is next due.
   void expect_again(const std::shared_ptr<Tenant>& tenant, const std::shared_ptr<TrackedQuery>& query,
                     const planner::QueryPlan& plan);
 

@@ -9,6 +9,17 @@ namespace {
 
 // The panels of one refresh arrive within this time, in any order.
 constexpr auto kRefreshSpread = std::chrono::seconds(5);
+// These measure a query's data and its first refresh, so they are not charged for what any refresh costs.
+constexpr std::uint64_t kRequestsToLearnFrom = 2;
+// The upstream gathers and prints all its metrics for a look, which takes as long as this many requests.
+constexpr double kExchangesInLook = 5;
+
+// A look, and a listing for each feed that is read. Where none is, the identity's access is checked instead.
+double exchanges_beside_reads(Tenant& tenant, std::span<const Binding> bindings, Instant not_before) {
+  const auto listings = static_cast<double>(std::ranges::count(bindings, false, &Binding::current));
+  const std::shared_ptr<const Sighting> sighting = tenant.watch.last();
+  return sighting && sighting->began >= not_before ? listings : kExchangesInLook + std::max(listings, 1.0);
+}
 
 // A wider feed serves a selector only if that adds nothing to its cost: it has the history already, and it is fresh,
 // or its own selector has been asked since this one last was.
@@ -46,17 +57,16 @@ IntervalSet samples_to_hold(const planner::Demand& demand, const planner::Choice
 }  // namespace
 
 Route::Route(Tenant& tenant, TrackedQuery& query, Times request_times, std::shared_ptr<const Planned> chosen,
-             Instant not_before, const planner::OperationCosts& operation_costs)
-    : times(request_times),
-      planned(std::move(chosen)),
-      plan(planned->plan),
-      guarantee(plan.guarantee),
-      costs(operation_costs) {
+             Instant not_before, const planner::OperationCosts& costs)
+    : times(request_times), planned(std::move(chosen)), plan(planned->plan) {
   const CompiledQuery& compiled = *query.compiled;
-  const Instant last_used =
-      query.with_state([](TrackedQuery::State& state) { return std::exchange(state.routed_at, Clock::now()); });
-  double cost_now = compiled.selectors.empty() ? costs.request : 0;
-  double raw_cost = costs.request;
+  const auto [last_used, is_new, is_rule] = query.with_state([](TrackedQuery::State& state) {
+    return std::tuple(std::exchange(state.routed_at, Clock::now()), state.requests <= kRequestsToLearnFrom,
+                      state.stated_every != 0);
+  });
+  const double exchange = costs.request + costs.upstream_request;
+  double cost_now = compiled.selectors.empty() ? exchange : 0;
+  double raw_cost = exchange;
   for (const promql::Input& input :
        promql::inputs_of(compiled.expr, {times.start, times.end}, compiled.profile->dialect)) {
     const std::size_t index = bindings.size();
@@ -76,10 +86,12 @@ Route::Route(Tenant& tenant, TrackedQuery& query, Times request_times, std::shar
       cost_now += planner::read_cost(read.scanned, binding.span.size(), costs);
     }
     cost_now += planner::compute_cost(demand, binding.volume, demand.steps(), costs);
-    raw_cost += planner::raw_engine_cost(demand, binding.volume, costs);
+    raw_cost += planner::raw_engine_cost(demand, binding.volume, costs) - costs.upstream_request;
   }
+  if (!is_new && !is_rule) cost_now += exchange * exchanges_beside_reads(tenant, bindings, not_before);
   const std::optional<Millis> every = query.every();
-  beats_forwarding = cost_now < raw_cost || (plan.served && (every || query.declared != nullptr));
+  pays_later = plan.served && (every || query.declared != nullptr);
+  beats_forwarding = cost_now < raw_cost || (pays_later && (is_rule || query.declared != nullptr));
   state_until = Clock::now() + (every ? clock_span((2 * *every) + (10 * kSecond)) : query.patience());
 }
 

@@ -21,7 +21,7 @@ struct Binding {
 struct Route {
   // Creates no feed, so a request that is then forwarded leaves none behind.
   Route(Tenant& tenant, TrackedQuery& query, Times request_times, std::shared_ptr<const Planned> chosen,
-        Instant not_before, const planner::OperationCosts& operation_costs);
+        Instant not_before, const planner::OperationCosts& costs);
 
   // Creates the feeds that are missing, and asks each to keep what this query reads.
   void open(Tenant& tenant, TrackedQuery& query);
@@ -31,11 +31,10 @@ struct Route {
   Times times;
   std::shared_ptr<const Planned> planned;
   const planner::QueryPlan& plan;
-  const std::optional<summary::Guarantee>& guarantee;
-  const planner::OperationCosts& costs;
   std::vector<Binding> bindings;  // One for each selector, as the demands begin.
   Instant state_until;            // How long to keep what only its next evaluation reads.
-  bool beats_forwarding = false;
+  bool beats_forwarding = false;  // For this request, or for a workload's query, in the long run.
+  bool pays_later = false;        // The query recurs, and its plan serves it.
 };
 
 }  // namespace precis::metrics

@@ -3,6 +3,8 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 
 #include <deque>
+#include <map>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -41,6 +43,10 @@ class SeriesTable {
   const std::vector<Slot>& order() const { return order_; }
   // Those that match and may have samples in `span`.
   std::vector<Slot> select(const promql::Matchers& filter, Interval span) const;
+  // How many values a label has, not counting its absence.
+  std::size_t count_values(const std::string& name) const { return index_of(name).values; }
+  // Grows whenever a series comes or goes.
+  std::uint64_t version() const { return version_; }
 
   // For a pass over `slots` that is at `index`, and that reads `span` of each.
   void prefetch(std::span<const Slot> slots, std::size_t index, Interval span) const {
@@ -60,11 +66,26 @@ class SeriesTable {
   void load(ArchiveReader& archive);
 
  private:
+  // Places in the order, sorted by the value of one label and then by place.
+  struct LabelIndex {
+    std::vector<std::uint32_t> places;
+    std::size_t values = 0;
+  };
+
+  // Made when it is first needed, so that a narrow selector does not pay for all the series of a wide feed.
+  const LabelIndex& index_of(const std::string& name) const;
+  std::vector<Slot> candidates(const promql::Matchers& filter) const;
+  void note_change();
+
   std::deque<StoredSeries> series_;  // They never move, since `slots_` views their labels.
   boost::unordered_flat_map<std::string_view, Slot> slots_;
   std::vector<Slot> order_;
   std::size_t sorted_ = 0;
   std::vector<Slot> free_;
+  std::uint64_t version_ = 0;
+
+  mutable std::mutex indexing_;
+  mutable std::map<std::string, LabelIndex> indexes_;
 };
 
 }  // namespace precis::metrics

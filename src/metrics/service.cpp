@@ -16,6 +16,7 @@ namespace {
 using State = TrackedQuery::State;
 
 constexpr auto kExactAfterBrokenBound = std::chrono::minutes(10);
+constexpr auto kRetryLimit = std::chrono::minutes(2);
 constexpr int kRetriesAfterEviction = 3;
 constexpr std::string_view kCheaperUpstream = "the upstream answers this for less than reading its samples costs";
 
@@ -55,9 +56,9 @@ Service::Service(const http::Client& upstream, const Settings& settings, planner
     : runner_(std::make_unique<Runner>(upstream, settings, beside_upstream(std::move(workload)))),
       prefetcher_(std::make_unique<Prefetcher>(*runner_)),
       delegator_(std::make_unique<Delegator>(runner_->store, runner_->settings, runner_->meters)),
-      spot_check_(std::make_unique<SpotCheck>(upstream, runner_->meters, [this](const auto&... arguments) {
-        return value_or_fail(answer(arguments...));
-      })) {}
+      spot_check_(std::make_unique<SpotCheck>(
+          upstream, runner_->meters, [this](const auto&... arguments) { return value_or_fail(answer(arguments...)); })),
+      retries_(std::make_unique<Scheduler>(1)) {}
 
 Service::~Service() = default;
 
@@ -136,6 +137,23 @@ Answer Service::evaluate_or_delegate(const std::shared_ptr<Tenant>& tenant, cons
   fail(code, cause == own.error().message ? cause : own.error().message + "; " + cause);
 }
 
+std::optional<Error> Service::standing_failure(const std::shared_ptr<Tenant>& tenant, TrackedQuery& query,
+                                               const QueryRequest& request) {
+  if (request.strict || request.is_check) return std::nullopt;
+  return query.with_state([&](State& state) -> std::optional<Error> {
+    const bool repeats = state.failures >= kFailuresForgiven && state.failure.code != ErrorCode::Unavailable;
+    if (!repeats) return std::nullopt;
+    if (Clock::now() < state.paused_until) return state.failure;
+    state.paused_until = Clock::now() + kRetryLimit;
+    retries_->at(Clock::now(), [this, tenant, again = request](const Cancellation& stopping) mutable {
+      again.is_check = true;
+      std::ignore = serve(tenant, again, Clock::now(), stopping.within(kRetryLimit));
+      runner_->store.enforce_limit();
+    });
+    return state.failure;
+  });
+}
+
 Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const QueryRequest& request, Instant arrived,
                               const Cancellation& cancellation) {
   const Instant not_before = this->not_before(request, arrived);
@@ -146,20 +164,26 @@ Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const Query
       request.accuracy.value_or(follows_workload ? query->declared->accuracy : summary::AccuracyTarget::exact());
   query->used_at = arrived;
   tenant->note_arrival(query);
-  const Result<bool> is_new_arrival = query->with_state([&](State& state) -> Result<bool> {
-    if (!request.strict && arrived < state.paused_until) return std::unexpected(state.failure);
+  if (const std::optional<Error> failure = standing_failure(tenant, *query, request)) return std::unexpected(*failure);
+  const bool is_new_arrival = query->with_state([&](State& state) {
+    if (arrived < state.exact_until) accuracy = summary::AccuracyTarget::exact();
     if (request.is_check) return false;
+    ++state.requests;
     state.times = request.times;
     state.stated_every = std::max(state.stated_every, request.every);
-    if (arrived < state.exact_until) accuracy = summary::AccuracyTarget::exact();
     state.accuracy = accuracy;
     state.encoding = request.encoding;
     return state.rhythm.arrive(arrived, request.times.end);
   });
-  if (!is_new_arrival) return std::unexpected(is_new_arrival.error());
 
   Route route = runner_->route(*tenant, *query, request.times, accuracy, not_before);
+  const bool is_expected_again = is_new_arrival && !request.is_alert;
   if (!request.strict && !request.is_check && !route.beats_forwarding) {
+    if (route.pays_later && is_expected_again) {
+      prefetcher_->catch_up(tenant, query, not_before);
+      prefetcher_->wake_companions(tenant, query, not_before);
+      prefetcher_->expect_again(tenant, query, route.plan);
+    }
     return std::unexpected(Error{ErrorCode::Unsupported, std::string(kCheaperUpstream)});
   }
   if (route.needs_read() && !request.is_alert) prefetcher_->wake_companions(tenant, query, not_before);
@@ -174,7 +198,7 @@ Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const Query
     });
   });
   // Where the data breaks a sketch's bound, the exact answer still meets the target.
-  if (!answer && refreshed && route.guarantee &&
+  if (!answer && refreshed && route.plan.guarantee &&
       (answer.error().code == ErrorCode::Undecided || answer.error().code == ErrorCode::Unsupported)) {
     query->with_state([&](State& state) { state.exact_until = Clock::now() + kExactAfterBrokenBound; });
     return serve(tenant, request, arrived, cancellation);
@@ -183,11 +207,12 @@ Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const Query
     // Eviction has not helped, so its own samples may be what is in the way. It must not read them at every request.
     if (!answer && promql::MemoryBudget::is_shortage(answer.error()) && state.failures >= kRetriesAfterEviction)
       answer.error().code = ErrorCode::Unsupported;
+    if (answer || answer.error().code != ErrorCode::Cancelled) state.paused_until = {};
     if (!answer) return note_failure(state, answer.error());
     state.failures = 0;
     if (route.needs_read() && answer->pieces.reused > 0) state.run_time = Clock::now() - arrived;
   });
-  if (answer && *is_new_arrival && !request.is_alert) prefetcher_->expect_again(tenant, query, route.plan);
+  if (answer && is_expected_again) prefetcher_->expect_again(tenant, query, route.plan);
   return answer;
 }
 

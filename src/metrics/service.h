@@ -13,9 +13,11 @@ namespace precis::metrics {
 
 class Delegator;
 class Runner;
-class SpotCheck;
 class Prefetcher;
+class Scheduler;
+class SpotCheck;
 class Tenant;
+class TrackedQuery;
 struct Sighting;
 
 // Answers from state that it keeps true of one upstream. A request that it does not answer should be forwarded.
@@ -42,11 +44,15 @@ class Service final : public Backend {
   Instant not_before(const QueryRequest& request, Instant arrived) const;
   Result<Answer> serve(const std::shared_ptr<Tenant>& tenant, const QueryRequest& request, Instant arrived,
                        const Cancellation& cancellation);
+  // The failure for which a request is forwarded at once. When its pause is over, tries it again in the background.
+  std::optional<Error> standing_failure(const std::shared_ptr<Tenant>& tenant, TrackedQuery& query,
+                                        const QueryRequest& request);
 
   std::unique_ptr<Runner> runner_;
   std::unique_ptr<Prefetcher> prefetcher_;
   std::unique_ptr<Delegator> delegator_;
   std::unique_ptr<SpotCheck> spot_check_;
+  std::unique_ptr<Scheduler> retries_;
 };
 
 }  // namespace precis::metrics

@@ -1,7 +1,5 @@
 #include "metrics/survey.h"
 
-#include <boost/unordered/unordered_flat_set.hpp>
-
 #include <algorithm>
 #include <ranges>
 
@@ -60,12 +58,9 @@ void Survey::add(const CompiledQuery& compiled, const planner::Query& query, con
 
 void Survey::count_values(const Feed& feed, const std::string& source, const planner::Keys& keys) {
   for (const std::string& key : keys) {
-    if (!counted_.emplace(feed.id(), key).second) continue;
-    boost::unordered_flat_set<std::string_view> values{""};
-    for (const Slot slot : feed.table().order()) values.insert(feed.table()[slot].labels.get(key));
     double& known = facts_.sources[source].distinct[key];
     if (measured_keys_.emplace(source, key).second) known = 1;
-    known = std::max(known, static_cast<double>(values.size() - 1));
+    known = std::max(known, static_cast<double>(feed.table().count_values(key)));
   }
 }
 

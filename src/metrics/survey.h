@@ -30,7 +30,6 @@ class Survey {
   planner::Facts facts_;
   int listings_left_ = 32;  // The others wait for a later survey.
   std::map<planner::Scan, promql::Selector> selectors_;
-  std::set<std::pair<FeedId, std::string>> counted_;
   std::set<std::pair<std::string, std::string>> measured_keys_;
 };
 

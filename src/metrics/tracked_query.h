@@ -9,7 +9,6 @@
 #include "metrics/planned.h"
 #include "metrics/request.h"
 #include "metrics/rhythm.h"
-
 #include "planner/workload.h"
 #include "promql/order.h"
 
@@ -34,6 +33,7 @@ class TrackedQuery {
 
   struct State {
     Rhythm rhythm;
+    std::uint64_t requests = 0;
     Millis stated_every = 0;  // The longest interval of a rule that asks it.
     Times times;
     summary::AccuracyTarget accuracy;
@@ -47,7 +47,8 @@ class TrackedQuery {
     Instant range_asked_at;  // The range that it is planned for.
     Instant woken_at = Instant::min();
 
-    // A query that keeps failing is forwarded at once, for longer each time.
+    // A query that keeps failing is forwarded at once. It is tried again in the background, after a longer pause each
+    // time.
     int failures = 0;
     Error failure{};
     Instant paused_until;

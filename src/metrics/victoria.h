@@ -1,6 +1,7 @@
 #pragma once
 
-#include "metrics/watch.h"
+#include "metrics/profile.h"
+#include "metrics/signals.h"
 
 // What sets VictoriaMetrics apart from Prometheus, outside its language.
 namespace precis::metrics {

@@ -1,8 +1,6 @@
 #include "promql/aggregate.h"
 
 #include <algorithm>
-#include <map>
-#include <numeric>
 #include <ranges>
 
 #include "base/parallel.h"
@@ -157,7 +155,7 @@ Matrix fold(Groups groups, const Rows& input, std::size_t steps, Finish finish) 
             const std::size_t group = order[first + index].first;
             if (first + index + 1 < order.size() && order[first + index + 1].first == group) continue;
             for (const std::size_t step : stripe_steps) {
-              if (states[step].count() != 0) output.row(group).set(step, finish(states[step]));
+              if (states[step].count() != 0) output.row(group).set(step, finish(states[step], step));
               states[step] = {};
             }
           }
@@ -174,55 +172,18 @@ Groups group_rows(Grouping grouping, const Rows& input) {
   return groups;
 }
 
-// Best first, and NaN last either way.
-bool outranks(Aggregator op, double left, double right) {
-  if (std::isnan(left) || std::isnan(right)) return !std::isnan(left);
-  return op == Aggregator::Topk ? left > right : left < right;
-}
-
-// Of `rows`, leaves only the best at this step, in order, and takes the others' values out of the matrix.
-// Rows of one `likeness` can stand in for each other.
-void rank_step(Aggregator op, std::size_t places, std::size_t step, std::vector<std::size_t>& rows,
-               std::span<const std::size_t> likeness, Matrix& matrix) {
-  const auto value = [&](std::size_t row) { return matrix.row(row)[step]; };
-  std::erase_if(rows, [&](std::size_t row) { return value(row).absent(); });
-  const std::span winners = std::span(rows).first(std::min(places, rows.size()));
-  std::ranges::partial_sort(rows, rows.begin() + std::ssize(winners), [&](std::size_t left, std::size_t right) {
-    return outranks(op, value(left).value, value(right).value);
-  });
-  if (winners.size() == rows.size()) return;
-  Value last = value(winners.back());
-  for (const std::size_t row : winners) {
-    if (too_close_to_call(value(row), last)) last.slack = std::max(last.slack, value(row).slack);
-  }
-  const auto ties = [&](std::size_t row) {
-    return distance(last.value, value(row).value) == 0 || too_close_to_call(last, value(row));
-  };
-  const auto stands_in = [&](std::size_t row) {
-    return likeness[row] == likeness[winners.back()] && value(row).slack == 0;
-  };
-  const std::span losers = std::span(rows).subspan(winners.size());
-  if (std::ranges::any_of(losers, ties) && !std::ranges::all_of(rows | std::views::filter(ties), stands_in)) {
-    undecided("a tie in a ranking");
-  }
-  for (const std::size_t row : losers) {
-    matrix.row(row).set(step, {});
-  }
-  rows.resize(winners.size());
-}
-
 }  // namespace
 
 double quantile_out_of_range(double rank) { return std::isnan(rank) ? kNaN : std::copysign(kInfinity, rank); }
 
-Matrix aggregate(const Aggregate& how, double rank, const Rows& input, std::size_t steps, Signs signs,
+Matrix aggregate(const Aggregate& how, std::span<const double> ranks, const Rows& input, std::size_t steps, Signs signs,
                  const Dialect& dialect) {
   const auto over = [&]<class State>(std::type_identity<State>, auto finish) {
     return fold<State>(group_rows(how.grouping, input), input, steps, finish);
   };
   switch (how.op) {
     case Aggregator::Sum:
-      return over(std::type_identity<Total>{}, [&](const Total& total) {
+      return over(std::type_identity<Total>{}, [&](const Total& total, std::size_t /*step*/) {
         total.check(signs);
         const summary::Sum& sum = total.sum;
         return total.with_input_slack(dialect.compensated_sum ? Value{sum.total().value(), sum.compensated_slack()}
@@ -230,91 +191,35 @@ Matrix aggregate(const Aggregate& how, double rank, const Rows& input, std::size
                                       1);
       });
     case Aggregator::Avg:
-      return over(std::type_identity<Mean>{}, [&](const Mean& total) {
+      return over(std::type_identity<Mean>{}, [&](const Mean& total, std::size_t /*step*/) {
         total.check(signs);
         return total.with_input_slack(total.scaled.mended(mean_in_any_order(total.sum, dialect.mean), total.sum),
                                       1 / static_cast<double>(total.count()));
       });
     case Aggregator::Count:
     case Aggregator::Group:
-      return over(std::type_identity<Tally>{}, [&](const Tally& tally) {
+      return over(std::type_identity<Tally>{}, [&](const Tally& tally, std::size_t /*step*/) {
         return Value{how.op == Aggregator::Count ? static_cast<double>(tally.count()) : 1};
       });
     case Aggregator::Min:
     case Aggregator::Max:
-      return over(std::type_identity<Range>{}, [&](const Range& range) {
+      return over(std::type_identity<Range>{}, [&](const Range& range, std::size_t /*step*/) {
         return range.read(how.op == Aggregator::Min ? &summary::Extremes::least : &summary::Extremes::greatest);
       });
     case Aggregator::Stddev:
     case Aggregator::Stdvar:
-      return over(std::type_identity<Spread>{}, [&](const Spread& spread) {
+      return over(std::type_identity<Spread>{}, [&](const Spread& spread, std::size_t /*step*/) {
         const Value variance = spread.variance(dialect);
         return how.op == Aggregator::Stdvar ? variance
                                             : through([](double value) { return std::sqrt(value); }, variance);
       });
-    case Aggregator::Quantile: {
-      const double otherwise = is_valid_rank(rank) ? 0 : quantile_out_of_range(rank);
-      return over(std::type_identity<Values>{}, [&](Values& values) {
-        if (!is_valid_rank(rank)) return Value{otherwise};
-        return rounded({summary::quantile_of_keys(rank, values.keys), values.slack}, values.slack == 0 ? 0 : 2);
+    case Aggregator::Quantile:
+      return over(std::type_identity<Values>{}, [&](Values& values, std::size_t step) {
+        if (!is_valid_rank(ranks[step])) return Value{quantile_out_of_range(ranks[step])};
+        return rounded({summary::quantile_of_keys(ranks[step], values.keys), values.slack}, values.slack == 0 ? 0 : 2);
       });
-    }
     default: std::unreachable();
   }
-}
-
-Matrix take_ranked(const Aggregate& how, double how_many, Matrix input, const std::optional<Grouping>& seen) {
-  if (!(std::abs(how_many) < 0x1p62)) fail(ErrorCode::InvalidArgument, "the size of a ranking is out of range");
-  if (how_many < 1) return input.pick({});
-  const auto places = static_cast<std::size_t>(how_many);
-  Groups groups(how.grouping);
-  groups.add_all(input.labels);
-
-  std::vector<std::size_t> likeness(input.rows());
-  std::ranges::iota(likeness, 0);
-  if (seen) {
-    Groups alike(*seen);
-    for (std::size_t row = 0; row < input.rows(); ++row) likeness[row] = alike.find_or_add(input.labels[row]);
-  }
-
-  // An instant answer lists each group's series best first.
-  std::vector<std::size_t> ranked;
-  parallel_for(input.steps(), 20.0 * static_cast<double>(input.rows()), [&](std::size_t step) {
-    std::vector<std::size_t> rows;
-    for (const std::vector<std::size_t>& members : groups.members) {
-      rows = members;
-      rank_step(how.op, places, step, rows, likeness, input);
-      if (input.steps() == 1) ranked.append_range(rows);
-    }
-  });
-  for (std::size_t row = 0; input.steps() > 1 && row < input.rows(); ++row) {
-    if (!input.is_empty_row(row)) ranked.push_back(row);
-  }
-  return input.pick(ranked);
-}
-
-Matrix by_runs(std::span<const double> parameters, const Matrix& input,
-               absl::FunctionRef<Matrix(double, Matrix)> aggregate_run) {
-  std::vector<Matrix> runs;
-  std::map<Labels, std::size_t> row_of;
-  for (std::size_t first = 0; first < parameters.size(); first += runs.back().steps()) {
-    std::size_t count = 1;
-    while (first + count < parameters.size() && parameters[first + count] == parameters[first]) ++count;
-    Matrix run(input.labels, count, input.slack());
-    for (std::size_t row = 0; row < input.rows(); ++row) overlay(input.row(row).part(first, count), run.row(row));
-    runs.push_back(aggregate_run(parameters[first], std::move(run)));
-    for (const Labels& labels : runs.back().labels) row_of.try_emplace(labels, row_of.size());
-  }
-  Matrix result(std::vector<Labels>(row_of.size()), input.steps(), Slack::Possible);
-  for (const auto& [labels, row] : row_of) result.labels[row] = labels;
-  for (std::size_t first = 0; const Matrix& run : runs) {
-    for (std::size_t row = 0; row < run.rows(); ++row) {
-      overlay(run.row(row), result.row(row_of.at(run.labels[row])).part(first, run.steps()));
-    }
-    first += run.steps();
-  }
-  result.settle_slack();
-  return result;
 }
 
 Matrix count_values(const Aggregate& how, const std::string& label, const Matrix& input) {

@@ -97,9 +97,21 @@ Labels result_labels(const Binary& binary, const Labels& many, const Labels& one
   return binary.returns_bool ? labels.without_name() : labels;
 }
 
-bool meet(ConstRow left, ConstRow right) {
-  for (std::size_t step = 0; step < left.size(); ++step) {
-    if (left.has(step) && right.has(step)) return true;
+// From each row's first value to its last. Series that come and go mostly miss each other altogether.
+std::vector<Interval> lifetimes_of(const Matrix& matrix) {
+  std::vector<Interval> lifetimes(matrix.rows());
+  parallel_for(matrix.rows(), static_cast<double>(matrix.steps()), [&](std::size_t index) {
+    const std::span<const double> values = matrix.row(index).values;
+    const auto first = std::ranges::find_if_not(values, is_absent);
+    const auto last = std::ranges::find_last_if_not(first, values.end(), is_absent).begin();
+    if (first != values.end()) lifetimes[index] = {first - values.begin(), last - values.begin()};
+  });
+  return lifetimes;
+}
+
+bool meet(ConstRow left, ConstRow right, Interval steps) {
+  for (std::int64_t step = steps.from; step <= steps.to; ++step) {
+    if (left.has(static_cast<std::size_t>(step)) && right.has(static_cast<std::size_t>(step))) return true;
   }
   return false;
 }
@@ -121,12 +133,14 @@ Matrix match_vectors(const Binary& binary, const Matrix& left, const Matrix& rig
   groups.add_all(one.labels);
   require_one_at_a_time(one, groups.members);
 
+  const std::vector<Interval> many_lives = lifetimes_of(many);
+  const std::vector<Interval> one_lives = lifetimes_of(one);
   std::vector<std::pair<std::size_t, std::size_t>> pairs;
   std::vector<std::vector<std::size_t>> pairs_of_group(groups.members.size());
   for (std::size_t index = 0; index < many.rows(); ++index) {
     const std::size_t group = groups.find_or_add(many.labels[index]);
     for (const std::size_t partner : groups.members[group]) {
-      if (!meet(many.row(index), one.row(partner))) continue;
+      if (!meet(many.row(index), one.row(partner), many_lives[index].intersection(one_lives[partner]))) continue;
       pairs_of_group[group].push_back(pairs.size());
       pairs.emplace_back(index, partner);
     }

@@ -12,6 +12,7 @@
 #include "promql/estimate.h"
 #include "promql/histogram.h"
 #include "promql/number_format.h"
+#include "promql/ranking.h"
 #include "promql/series_functions.h"
 #include "promql/value_functions.h"
 
@@ -223,14 +224,9 @@ Matrix Engine::aggregation(const Expr& expr, const Grid& grid, const std::option
   const Matrix scalar = matrix(first, grid);
   const std::span<const double> parameters = scalar.row(0).values;
   if (std::ranges::any_of(scalar.row(0).slack, std::identity())) undecided("an aggregation's parameter");
-  const auto aggregate_run = [&](double parameter, Matrix run) {
-    if (is_ranking(how.op)) return take_ranked(how, parameter, std::move(run), seen);
-    const std::size_t steps = run.steps();
-    return aggregate(how, parameter, rows_of(std::move(run)), steps, Signs::Any, dialect());
-  };
   const bool varies = may_vary(first, grid);
-  Matrix result = varies ? by_runs(parameters, matrix(expr.args[1], grid), aggregate_run)
-                         : aggregate_with(expr, parameters[0], grid, seen);
+  Matrix result =
+      varies ? aggregate_input(expr, parameters, grid, seen) : aggregate_with(expr, parameters[0], grid, seen);
 
   const bool warns = how.op == Aggregator::Quantile && dialect().bad_quantile.kind != NoteStyle::Kind::Never;
   if (!warns || std::ranges::all_of(parameters, is_valid_rank)) return result;
@@ -246,7 +242,6 @@ Matrix Engine::aggregation(const Expr& expr, const Grid& grid, const std::option
 Matrix Engine::aggregate_with(const Expr& expr, double parameter, const Grid& grid,
                               const std::optional<Grouping>& seen) {
   const auto& how = expr.get<Aggregate>();
-  const Expr& input = expr.args.back();
   const bool usual_parameter =
       how.op == Aggregator::Topk ? parameter >= 1 && parameter < 1e9 : is_valid_rank(parameter);
   if (const auto sketch = options_.sketches.find(expr.id); sketch != options_.sketches.end() && usual_parameter) {
@@ -258,10 +253,17 @@ Matrix Engine::aggregate_with(const Expr& expr, double parameter, const Grid& gr
     std::ranges::move(std::exchange(found->notes, {}), std::back_inserter(notes_));
     return *std::move(found);
   }
-  if (is_ranking(how.op)) return take_ranked(how, parameter, matrix(input, grid), seen);
+  return aggregate_input(expr, std::vector(grid.count, parameter), grid, seen);
+}
+
+Matrix Engine::aggregate_input(const Expr& expr, std::span<const double> parameters, const Grid& grid,
+                               const std::optional<Grouping>& seen) {
+  const auto& how = expr.get<Aggregate>();
+  const Expr& input = expr.args.back();
+  if (is_ranking(how.op)) return take_ranked(how, parameters, matrix(input, grid), seen);
   const bool of_estimates = expr.find([&](const Expr& node) { return options_.sketches.contains(node.id); }) != nullptr;
   const Rows values = is_ranking(input) ? rows_of(operand(input, grid, how.grouping)) : rows(input, grid);
-  return aggregate(how, parameter, values, grid.count, of_estimates ? Signs::MustAgree : Signs::Any, dialect());
+  return aggregate(how, parameters, values, grid.count, of_estimates ? Signs::MustAgree : Signs::Any, dialect());
 }
 
 Matrix Engine::estimate(const Expr& expr, const summary::Sized& sketch, double parameter, const Grid& grid) {

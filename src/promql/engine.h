@@ -89,6 +89,8 @@ class Engine {
   Matrix call(const Expr& expr, const Grid& grid);
   Matrix aggregation(const Expr& expr, const Grid& grid, const std::optional<Grouping>& seen = {});
   Matrix aggregate_with(const Expr& expr, double parameter, const Grid& grid, const std::optional<Grouping>& seen);
+  Matrix aggregate_input(const Expr& expr, std::span<const double> parameters, const Grid& grid,
+                         const std::optional<Grouping>& seen);
   Matrix estimate(const Expr& expr, const summary::Sized& sketch, double parameter, const Grid& grid);
   Matrix classic_histogram(const Expr& expr, const Grid& grid);
   // `merges` says whether the upstream joins series that end up with the same labels and never meet in time.

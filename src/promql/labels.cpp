@@ -34,13 +34,18 @@ std::string_view Labels::get(std::string_view name) const {
 }
 
 Labels Labels::with(std::string_view name, std::string_view value) const {
+  Iterator place = begin();
+  while (place != end() && (*place).name < name) ++place;
+  const auto offset_of = [&](Iterator at) { return static_cast<std::size_t>(at.data() - bytes_.data()); };
+  const std::string_view before = bytes().substr(0, offset_of(place));
+  if (place != end() && (*place).name == name) ++place;
+  const std::string_view after = bytes().substr(offset_of(place));
+
   Labels changed;
-  changed.bytes_.reserve(bytes_.size() + name.size() + value.size() + 2);
-  for (const Label label : *this) {
-    if (label.name >= name) changed.append(name, std::exchange(value, {}));
-    if (label.name != name) changed.append(label.name, label.value);
-  }
+  changed.bytes_.reserve(before.size() + (value.empty() ? 0 : name.size() + value.size() + 2) + after.size());
+  changed.bytes_ += before;
   changed.append(name, value);
+  changed.bytes_ += after;
   return changed;
 }
 

@@ -35,6 +35,7 @@ class Labels {
       at_ = (**this).value.end() + 1;
       return *this;
     }
+    const char* data() const { return at_; }
     bool operator==(const Iterator&) const = default;
 
    private:

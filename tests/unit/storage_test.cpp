@@ -4,7 +4,7 @@
 
 #include "chance.h"
 #include "metrics/coverage.h"
-#include "metrics/series_data.h"
+#include "metrics/series_table.h"
 #include "promql/value.h"
 
 namespace precis::testing {
@@ -154,6 +154,40 @@ TEST(Coverage, CannotCheckWhatItOnceReleased) {
   coverage.confirm({0, 100}, Clock::now(), /*sealed_before=*/900);
   EXPECT_EQ(coverage.uncover(kEarliest).hull(), (Interval{0, 500}));
   EXPECT_EQ(coverage.doubtful({0, 1000}, Instant::min()).size(), 1001);
+}
+
+TEST(SeriesTable, SelectsWhatMatchesAsSeriesComeAndGo) {
+  for_seeds(20, [](Chance& chance) {
+    using Kind = promql::Matcher::Kind;
+    const auto any_value = [&] { return chance.pick<std::string>({"", "a", "ab", "b", "é", "z\n", "A"}); };
+    const auto any_matcher = [&] {
+      promql::Matcher matcher{chance.pick<std::string>({"x", "y"}), static_cast<Kind>(chance.below(4)), any_value()};
+      if (matcher.kind < Kind::Regex) return matcher;
+      matcher.value += chance.pick<std::string>({"", ".*", "|b", ".+", "b?", "|", "[^a]*"});
+      matcher.regex = promql::compile_regex(matcher.value, {});
+      return matcher;
+    };
+    SeriesTable table;
+    for (int round = 0; round < 4; ++round) {
+      table.remove_unseen_in(IntervalSet(chance.interval(0, 100)));
+      for (int added = 0; added < 300; ++added) {
+        promql::Labels labels;
+        labels.append("n", std::to_string(chance.engine()()));
+        table[table.add(labels.with("y", any_value()).with("x", any_value()))].seen = chance.interval(0, 100);
+      }
+      table.sort();
+      for (int asked = 0; asked < 30; ++asked) {
+        const promql::Matchers filter{any_matcher(), any_matcher()};
+        const Interval span = chance.interval(0, 100);
+        std::vector<Slot> expected = table.order();
+        std::erase_if(expected, [&](Slot slot) {
+          return !table[slot].seen.overlaps(span) || !matches(filter, table[slot].labels);
+        });
+        EXPECT_EQ(table.select(filter, span), expected);
+      }
+      EXPECT_EQ(table.count_values("x"), 6);
+    }
+  });
 }
 
 }  // namespace

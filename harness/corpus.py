@@ -4,7 +4,9 @@ import itertools
 import json
 import random
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 from harness.servers import ROOT
 
@@ -19,12 +21,18 @@ KEYWORDS = {"and", "or", "unless", "bool", "offset", "group_left", "group_right"
 BOUNDS = ("0.1", "1", "10", "+Inf")
 
 
-def published_queries():
+# Each is an operator and its text.
+Matchers = Sequence[tuple[str, str]]
+LabelPairs = tuple[tuple[str, str], ...]
+
+
+def published() -> list[dict[str, str]]:
+    """Each has its `query`, and its `kind`: panel, alert or record."""
     files = sorted((ROOT.parent / "shared/corpus").glob("*.jsonl"))
-    return [json.loads(line)["query"] for file in files for line in file.read_text().splitlines()]
+    return [json.loads(line) for file in files for line in file.read_text().splitlines()]
 
 
-def example_of(tree):
+def example_of(tree: Any) -> str:
     """A text that a parsed regular expression matches."""
     text = ""
     for kind, value in tree:
@@ -46,16 +54,17 @@ def example_of(tree):
     return text
 
 
-def satisfies(value, matchers):
-    def holds(operator, text):
+def satisfies(value: str, matchers: Matchers) -> bool:
+    def holds(operator: str, text: str) -> bool:
         found = re.fullmatch(text, value) if "~" in operator else value == text
         return bool(found) == operator.startswith("=")
 
     return all(holds(*matcher) for matcher in matchers)
 
 
-def value_for(matchers, preferred):
-    examples = (example_of(re._parser.parse(text)) if "~" in operator else text for operator, text in matchers)
+def value_for(matchers: Matchers, preferred: str) -> str:
+    parse = re._parser.parse  # type: ignore[attr-defined]
+    examples = (example_of(parse(text)) if "~" in operator else text for operator, text in matchers)
     return next((value for value in (preferred, *examples, "other", "") if satisfies(value, matchers)), preferred)
 
 
@@ -64,11 +73,11 @@ class Case:
     """One query, and the label sets of series for each of its selectors, made so that its joins find partners."""
 
     promql: str
-    series: list
+    series: list[LabelPairs]
     joins: bool
 
     @classmethod
-    def of(cls, promql):
+    def of(cls, promql: str) -> Self:
         selectors, listed, matched_on = [], set(), []
         for keyword, names, metric, braces in (token.groups() for token in TOKEN.finditer(promql)):
             if keyword:
@@ -81,7 +90,7 @@ class Case:
                     matchers.setdefault(label, []).append((operator, value))
                 selectors.append(matchers)
 
-        def target(number):
+        def target(number: int) -> dict[str, str]:
             shared = {label: f"{label}-{number}" for label in {"instance", *listed} - {"le"}}
             for matchers in selectors:
                 shared |= {
@@ -102,9 +111,9 @@ class Case:
         return cls(promql, series, joins=len(selectors) > 1)
 
 
-def rounds_of(cases):
+def rounds_of(cases: Sequence[Case]) -> list[list[Case]]:
     """Groups that can share a stretch of time: no query's series stand in the way of another's join."""
-    rounds = [([case for case in cases if not case.joins], None)]
+    rounds: list[tuple[list[Case], set[str | None]]] = [([case for case in cases if not case.joins], set())]
     for case in cases:
         if case.joins:
             names = {dict(labels).get("__name__") for labels in case.series}
@@ -116,8 +125,8 @@ def rounds_of(cases):
     return [group for group, _ in rounds]
 
 
-def values_for(labels, count):
-    labels = dict(labels)
+def values_for(pairs: LabelPairs, count: int) -> Sequence[float]:
+    labels = dict(pairs)
     name, bound = labels.get("__name__", ""), labels.pop("le", None)
     chance = random.Random(str(labels))
     if name.endswith(("_total", "_count", "_sum", "_bucket")):
