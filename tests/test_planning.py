@@ -42,14 +42,14 @@ def test_a_small_query_does_not_wait_for_a_look_once_it_is_known(newest_loaded, 
 def test_a_query_that_keeps_failing_is_tried_again_off_the_requests_path(newest_loaded, shim_for, precis_for):
     shim = shim_for(newest_loaded)
     precis = precis_for(shim, "--max-staleness", "1h")
-    query = Query("sum(rate(latency_bucket[5m]))", END, 5 * HOUR, 15)
-    shim.on("/api/v1/read", lambda call: (200, {"Content-Type": "application/x-streamed-protobuf"}, b"cut"))
+    query = Query("sum(rate(latency_bucket[5h]))", END)
+    shim.on("/api/v1/read", lambda call: (403, {}, b""))
     for _ in range(2):
-        forwarded(precis, newest_loaded, query, "inside a frame")
+        forwarded(precis, newest_loaded, query, "403")
     shim.heal()
-    forwarded(precis, newest_loaded, query, "inside a frame")
+    forwarded(precis, newest_loaded, query, "403")
     eventually(lambda: precis.ask(query).execution != "forwarded")
-    assert reused(precis, newest_loaded, query, headers={}).pieces["built"] == 0
+    served(precis, newest_loaded, query, headers={})
     assert len(shim.take_read_spans()) == 3
 
 

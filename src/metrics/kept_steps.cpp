@@ -14,6 +14,7 @@ using promql::Matrix;
 
 constexpr auto kTileSteps = static_cast<std::int64_t>(Tile::kSteps);
 constexpr double kPrintedTileBytes = 4096;
+constexpr std::size_t kLeastDeflatedBytes = 1000;
 
 // The part of one tile that lies in a run of steps.
 struct Overlap {
@@ -145,15 +146,17 @@ std::vector<promql::Note> KeptSteps::notes(const Grid& grid, std::size_t root) c
 }
 
 void KeptSteps::prepare(const Grid& grid, http::Encoding encoding) {
-  const auto wants_deflating = [&](const Overlap& overlap) {
-    return encoding == http::Encoding::Gzip && overlap.count == Tile::kSteps;
+  // A tile of a few points compresses better together with the text around it.
+  const auto wants_deflating = [&](const Tile& tile, const Overlap& overlap) {
+    return encoding == http::Encoding::Gzip && overlap.count == Tile::kSteps && !tile.is_deflated() &&
+           tile.text(0, Tile::kSteps).size() >= kLeastDeflatedBytes;
   };
   std::vector<std::pair<Tile*, Overlap>> unready;
   std::size_t whole_tiles = 0;
   for (auto& [labels, series] : series_) {
     if (series.head.empty()) series.head = series_head(labels) + R"(,"values":[)";
     for_each_tile(series.tiles, grid.numbers(), [&](Tile& tile, const Overlap& overlap) {
-      if (tile.is_printed(overlap.in_tile + overlap.count) && (!wants_deflating(overlap) || tile.is_deflated())) return;
+      if (tile.is_printed(overlap.in_tile + overlap.count) && !wants_deflating(tile, overlap)) return;
       unready.emplace_back(&tile, overlap);
       whole_tiles += overlap.count == Tile::kSteps ? 1 : 0;
     });
@@ -163,7 +166,7 @@ void KeptSteps::prepare(const Grid& grid, http::Encoding encoding) {
   parallel_for(unready.size(), nanoseconds_each, [&](std::size_t index) {
     const auto& [tile, overlap] = unready[index];
     tile->print(grid_.numbered(overlap.own), overlap.in_tile + overlap.count);
-    if (wants_deflating(overlap)) tile->deflate();
+    if (wants_deflating(*tile, overlap)) tile->deflate();
   });
   measure();
 }
@@ -183,7 +186,7 @@ void KeptSteps::write(const Grid& grid, http::BodyWriter& body) {
         body.append(std::exchange(separator, ","));
         body.append(series.head);
         body.append(text.substr(1));
-      } else if (overlap.count == Tile::kSteps) {
+      } else if (overlap.count == Tile::kSteps && tile.is_deflated()) {
         body.append(text, tile.deflated());
       } else {
         body.append(text);

@@ -81,8 +81,10 @@ Route::Route(Tenant& tenant, TrackedQuery& query, Times request_times, std::shar
       binding.volume.series = std::min(binding.volume.series, outlook.volume.series);
       binding.volume.interval = outlook.volume.interval;
       binding.current = outlook.current;
+      lacks_history = lacks_history || !outlook.knows_start;
       cost_now += outlook.refresh_cost;
     } else {
+      lacks_history = true;
       cost_now += planner::read_cost(read.scanned, binding.span.size(), costs);
     }
     cost_now += planner::compute_cost(demand, binding.volume, demand.steps(), costs);

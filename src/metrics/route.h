@@ -34,7 +34,8 @@ struct Route {
   std::vector<Binding> bindings;  // One for each selector, as the demands begin.
   Instant state_until;            // How long to keep what only its next evaluation reads.
   bool beats_forwarding = false;  // For this request, or for a workload's query, in the long run.
-  bool pays_later = false;        // The query recurs, and its plan serves it.
+  bool lacks_history = false;
+  bool pays_later = false;  // The query recurs, and its plan serves it.
 };
 
 }  // namespace precis::metrics

@@ -25,6 +25,12 @@ constexpr std::string_view kCheaperUpstream = "the upstream answers this for les
        "precis does not follow the parameter '" + std::string(parameter) + "' for this upstream");
 }
 
+// An upstream that is away makes forwarding fail too, and a read that was cut is more likely chance than other faults.
+bool keeps_failing(const State& state) {
+  if (state.failure.code == ErrorCode::Unavailable) return false;
+  return state.failures >= kFailuresForgiven + (state.failure.code == ErrorCode::Corrupt ? 1 : 0);
+}
+
 bool wants_export(const QueryRequest& request, const Declarations& declarations) {
   static const planner::WorkloadQuery undeclared;
   const planner::WorkloadQuery* found = declarations.find(request.query, request.times.step);
@@ -141,8 +147,7 @@ std::optional<Error> Service::standing_failure(const std::shared_ptr<Tenant>& te
                                                const QueryRequest& request) {
   if (request.strict || request.is_check) return std::nullopt;
   return query.with_state([&](State& state) -> std::optional<Error> {
-    const bool repeats = state.failures >= kFailuresForgiven && state.failure.code != ErrorCode::Unavailable;
-    if (!repeats) return std::nullopt;
+    if (!keeps_failing(state)) return std::nullopt;
     if (Clock::now() < state.paused_until) return state.failure;
     state.paused_until = Clock::now() + kRetryLimit;
     retries_->at(Clock::now(), [this, tenant, again = request](const Cancellation& stopping) mutable {
@@ -168,7 +173,7 @@ Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const Query
   const bool is_new_arrival = query->with_state([&](State& state) {
     if (arrived < state.exact_until) accuracy = summary::AccuracyTarget::exact();
     if (request.is_check) return false;
-    ++state.requests;
+    state.requests += request.strict ? 0 : 1;
     state.times = request.times;
     state.stated_every = std::max(state.stated_every, request.every);
     state.accuracy = accuracy;
@@ -180,7 +185,7 @@ Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const Query
   const bool is_expected_again = is_new_arrival && !request.is_alert;
   if (!request.strict && !request.is_check && !route.beats_forwarding) {
     if (route.pays_later && is_expected_again) {
-      prefetcher_->catch_up(tenant, query, not_before);
+      if (route.lacks_history) prefetcher_->catch_up(tenant, query, not_before);
       prefetcher_->wake_companions(tenant, query, not_before);
       prefetcher_->expect_again(tenant, query, route.plan);
     }

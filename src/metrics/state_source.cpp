@@ -267,7 +267,7 @@ std::int64_t StateSource::steps_at_once(const Expr& expr, Millis step) const {
   double series = 1;
   Millis reach = 0;
   for (const promql::Input& input : promql::inputs_of(expr, {}, job_.query.profile->dialect)) {
-    series = std::max(series, operand_of(*input.selector).volume.series);
+    series = std::max(series, operand_of(*input.selector).store->volume().series);
     reach = std::max(reach, input.reach.size());
   }
   return std::max({static_cast<std::int64_t>(kValuesAtOnce / series), kWindowsInRun * ceil_div(reach, step),
