@@ -14,15 +14,15 @@ import numpy as np
 from bench import report
 from bench.sweep import is_too_slow, peak_bytes, report_growth
 from harness import remote_write
-from harness.client import GZIP, STRICT, Client, Query
+from harness.client import FORWARD, GZIP, STRICT, Client, Query
 from harness.compare import difference
 from harness.corpus import Case, published, values_for
 from harness.servers import Precis, Prometheus
 
 SCRAPE, HISTORY, MOST_REFRESHES = 15, 280, 200
 WARM_UPS, TIMED = 2, 3
-# A query that seems too slow is timed this many times more, since one pause of the machine is enough for that.
-RETIMED = 6
+# A query that seems too slow is timed anew, this many times, since one pause of the machine is enough for that.
+RETIMED = 7
 STALENESS = 1.05
 ALERT = {"FromAlert": "true"}
 
@@ -69,11 +69,15 @@ class Timed:
 def refresh(precis: Precis, scrapes: Scrapes, queries: Sequence[Timed], is_timed: bool = True) -> None:
     end = scrapes.write()
     time.sleep(STALENESS)
+    precis.ask(Query("1", end), FORWARD)  # Wakes both.
     for timed in queries:
-        reply = precis.ask(timed.at(end), GZIP | timed.headers)
         if not is_timed:
+            precis.ask(timed.at(end), GZIP | timed.headers)
             continue
-        direct = scrapes.prometheus.ask(timed.at(end), GZIP)
+        # Whoever is asked second finds Prometheus's caches warm, so the two take turns.
+        servers = [precis, scrapes.prometheus][:: 1 if len(timed.ours) % 2 else -1]
+        replies = {server: server.ask(timed.at(end), GZIP | timed.headers) for server in servers}
+        reply, direct = replies[precis], replies[scrapes.prometheus]
         timed.forwarded = reply.execution == "forwarded"
         if direct.status != 200:
             mismatch = None if timed.forwarded and reply.status == direct.status else "Prometheus refuses it"
@@ -103,6 +107,8 @@ def time_queries(
             refresh(precis, scrapes, queries, is_timed=turn >= WARM_UPS)
         cost = (precis.cpu_seconds() - cpu) * 1000, (peak_bytes(precis) - peak) / 1e6
         suspects = [timed for timed in queries if is_too_slow(*timed.medians)]
+        for timed in suspects:
+            timed.ours, timed.theirs = [], []
         for _ in range(RETIMED if suspects else 0):
             refresh(precis, scrapes, suspects)
 
@@ -119,7 +125,9 @@ def time_queries(
     )
     for timed in sorted(slower, key=lambda timed: timed.medians[1] / timed.medians[0])[:10]:
         name = "`" + " ".join(timed.entry["query"].split())[:100].replace("|", "\\|") + "`"
-        report.ratio(name, 1, timed.medians[0], "Prometheus", timed.medians[1], 0)
+        report.ratio(
+            name + (", forwarded" if timed.forwarded else ""), 1, timed.medians[0], "Prometheus", timed.medians[1], 0
+        )
     return cost
 
 

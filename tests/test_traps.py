@@ -251,3 +251,18 @@ def test_m15_two_sample_types_in_one_group(start, version, precis_for):
     let_answers_go_stale()
     assert delegated(precis, prometheus, query).body != before
     assert "native histograms" in precis.ask(query, STRICT).reason
+
+
+@pytest.mark.parametrize("operand", ["topk(1, m)", "m * on (pod) m"])
+def test_series_that_collide_across_refreshes(prometheus, precis_for, operand):
+    """Most versions refuse a range in which two series get the same labels, though they never meet."""
+    prometheus.write(
+        series("m", every(15, NOW - HOUR, NOW - 30 * MINUTE), pod="old"),
+        series("m", every(15, NOW - 10 * MINUTE, NOW), pod="new"),
+    )
+    precis = precis_for(prometheus)
+    promql = f'sum(label_replace({operand}, "pod", "any", "", ""))'
+    served(precis, prometheus, Query(promql, NOW - 21 * MINUTE, HOUR, 60))
+    reused(precis, prometheus, Query(promql, NOW - 20 * MINUTE, HOUR, 60))
+    both = Query(promql, NOW, HOUR, 60)
+    assert (precis.ask(both, STRICT).status == 200) == (prometheus.ask(both).status == 200)

@@ -41,24 +41,46 @@ bool reads_samples(const Expr& expr) {
   return expr.find([](const Expr& node) { return node.as<promql::Selector>() != nullptr; }) != nullptr;
 }
 
+// Whether it has rows only for the series that have values at the steps at hand.
+bool forgets_series(const Expr& expr) {
+  const auto* aggregate = expr.as<promql::Aggregate>();
+  const auto* binary = expr.as<promql::Binary>();
+  if (aggregate != nullptr) return is_ranking(aggregate->op) || aggregate->op == promql::Aggregator::CountValues;
+  return binary != nullptr && !is_set_operator(binary->op) && expr.args[0].type == promql::Type::Vector &&
+         expr.args[1].type == promql::Type::Vector;
+}
+
+// The upstream may refuse a range in which this node gives two series the same labels, even at different steps. Above
+// an operator that forgets series, that shows only in the whole range.
+bool needs_whole_range(const Expr& expr, const promql::Dialect& dialect) {
+  const auto* call = expr.as<promql::Call>();
+  const bool relabels = expr.calls(promql::FunctionId::LabelReplace) || expr.calls(promql::FunctionId::LabelJoin);
+  const bool drops_names = expr.as<promql::Unary>() != nullptr || (call != nullptr && call->function->takes_window());
+  const bool may_collide =
+      relabels ? !dialect.relabelling_merges_series : drops_names && promql::Engine::can_collide(expr);
+  return may_collide && expr.find(forgets_series) != nullptr;
+}
+
 // Where in the tree a node stands, relative to the nearest grid above it.
 enum class Place : std::uint8_t { OffGrid, TopOfGrid, AboveAggregates, BelowAggregate };
 
 // Steps are kept for the whole expression on each grid, and for its outermost aggregates, which are small and which
 // sibling panels share: the p50 and the p99 of one histogram, or an error ratio and the total beside it.
-void choose_kept(const Expr& expr, Place place, std::vector<std::string>& keys) {
+void choose_kept(const Expr& expr, Place place, const promql::Dialect& dialect, std::vector<std::string>& keys) {
   const auto* aggregate = expr.as<promql::Aggregate>();
   const bool reduces = aggregate != nullptr && !is_ranking(aggregate->op);
   const bool wanted = place == Place::TopOfGrid || (place == Place::AboveAggregates && reduces);
-  const bool kept = wanted && reads_samples(expr) && !promql::depends_on_request(expr);
+  const auto is_indivisible = [&](const Expr& node) { return needs_whole_range(node, dialect); };
+  const bool kept = wanted && expr.type != promql::Type::Matrix && reads_samples(expr) &&
+                    !promql::depends_on_request(expr) && expr.find(is_indivisible) == nullptr;
   keys.push_back(kept ? promql::print(expr) : "");
 
-  if (expr.as<promql::Subquery>() != nullptr) {
+  if (expr.as<promql::Subquery>() != nullptr || (place != Place::OffGrid && is_indivisible(expr))) {
     place = Place::TopOfGrid;
   } else if (wanted) {
     place = reduces && kept ? Place::BelowAggregate : Place::AboveAggregates;
   }
-  for (const Expr& argument : expr.args) choose_kept(argument, place, keys);
+  for (const Expr& argument : expr.args) choose_kept(argument, place, dialect, keys);
 }
 
 }  // namespace
@@ -77,7 +99,7 @@ CompiledQuery::CompiledQuery(std::string query, bool is_range, std::shared_ptr<c
     const promql::Matchers& matchers = input.selector->get<promql::Selector>().matchers;
     selectors.push_back({input.selector, promql::print(matchers), wider_keys(matchers)});
   }
-  choose_kept(expr, is_range ? Place::TopOfGrid : Place::OffGrid, kept_keys);
+  choose_kept(expr, is_range ? Place::TopOfGrid : Place::OffGrid, profile->dialect, kept_keys);
 }
 
 std::size_t CompiledQuery::index_of(const Expr& selector) const {

@@ -1,6 +1,7 @@
 #include "metrics/route.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "planner/costs.h"
 
@@ -19,6 +20,22 @@ double exchanges_beside_reads(Tenant& tenant, std::span<const Binding> bindings,
   const auto listings = static_cast<double>(std::ranges::count(bindings, false, &Binding::current));
   const std::shared_ptr<const Sighting> sighting = tenant.watch.last();
   return sighting && sighting->began >= not_before ? listings : kExchangesInLook + std::max(listings, 1.0);
+}
+
+// For pricing: series that cover only a part of the span cost as much as sparser ones that cover it all.
+planner::Volume thinned_to_lifetimes(planner::Volume volume, const Feed& feed, Interval span) {
+  constexpr std::size_t kSeriesSampled = 16;
+  const auto lock = feed.lock();
+  const std::vector<Slot>& order = feed.table().order();
+  double covered = 1;
+  double asked = 1;
+  for (const Slot slot : order | std::views::stride((order.size() / kSeriesSampled) + 1)) {
+    covered += static_cast<double>(feed.table()[slot].seen.intersection(span).size() + volume.interval);
+    asked += static_cast<double>(span.size());
+  }
+  const double thinned = static_cast<double>(volume.interval) * asked / covered;
+  volume.interval = std::max(volume.interval, static_cast<Millis>(thinned));
+  return volume;
 }
 
 // A wider feed serves a selector only if that adds nothing to its cost: it has the history already, and it is fresh,
@@ -76,6 +93,7 @@ Route::Route(Tenant& tenant, TrackedQuery& query, Times request_times, std::shar
     if (may_widen(*planned, index))
       binding.feed = wider_feed(tenant, compiled.selectors[index], binding.span, not_before, last_used);
     if (!binding.feed) binding.feed = tenant.find_feed(read.key);
+    std::optional<planner::Volume> thinned;
     if (binding.feed) {
       const Feed::Outlook outlook = binding.feed->outlook(binding.span, not_before, read.scanned, costs);
       binding.volume.series = std::min(binding.volume.series, outlook.volume.series);
@@ -83,15 +101,18 @@ Route::Route(Tenant& tenant, TrackedQuery& query, Times request_times, std::shar
       binding.current = outlook.current;
       lacks_history = lacks_history || !outlook.knows_start;
       cost_now += outlook.refresh_cost;
+      if (outlook.knows_start && !is_new) thinned = thinned_to_lifetimes(binding.volume, *binding.feed, binding.span);
     } else {
       lacks_history = true;
       cost_now += planner::read_cost(read.scanned, binding.span.size(), costs);
     }
-    cost_now += planner::compute_cost(demand, binding.volume, demand.steps(), costs);
-    raw_cost += planner::raw_engine_cost(demand, binding.volume, costs) - costs.upstream_request;
+    const planner::Volume priced = thinned.value_or(binding.volume);
+    cost_now += planner::compute_cost(demand, priced, demand.steps(), costs);
+    raw_cost += planner::raw_engine_cost(demand, priced, costs) - costs.upstream_request;
   }
   if (!is_new && !is_rule) cost_now += exchange * exchanges_beside_reads(tenant, bindings, not_before);
   const std::optional<Millis> every = query.every();
+  outweighs_look = raw_cost > exchange * kExchangesInLook;
   pays_later = plan.served && (every || query.declared != nullptr);
   beats_forwarding = cost_now < raw_cost || (pays_later && (is_rule || query.declared != nullptr));
   state_until = Clock::now() + (every ? clock_span((2 * *every) + (10 * kSecond)) : query.patience());

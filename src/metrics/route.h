@@ -35,7 +35,8 @@ struct Route {
   Instant state_until;            // How long to keep what only its next evaluation reads.
   bool beats_forwarding = false;  // For this request, or for a workload's query, in the long run.
   bool lacks_history = false;
-  bool pays_later = false;  // The query recurs, and its plan serves it.
+  bool outweighs_look = false;  // Forwarding it costs the upstream more than a look does.
+  bool pays_later = false;      // The query recurs, and its plan serves it.
 };
 
 }  // namespace precis::metrics
