@@ -136,7 +136,7 @@ def test_the_first_panel_wakes_the_rest_of_its_dashboard(newest, fleet, precis_f
     time.sleep(0.5)
     assert precis.metric("precis_remote_reads_total") - before == 5
     for query in dashboard(now + 15, HOUR, 15):
-        reused(precis, newest, query, headers={})
+        reused(precis, newest, query)
 
 
 def test_state_stays_under_the_limit_through_endless_variations(newest_loaded, precis_for):

@@ -152,7 +152,8 @@ def test_m10_whose_data(start, newest, shim_for, precis_for, header):
 
     admitted.remove("one")
     let_answers_go_stale()
-    assert forwarded(precis, shim, sealed, "401", {header: "one"}).status == 401
+    assert "401" in precis.ask(sealed, STRICT | {header: "one"}).reason
+    assert forwarded(precis, shim, sealed, "", {header: "one"}).status == 401
     reused(precis, shim, sealed, {header: "two"})
 
 
