@@ -5,6 +5,7 @@
 
 import collections
 import contextlib
+import math
 import re
 import statistics
 import sys
@@ -20,8 +21,8 @@ from harness.client import GZIP, STRICT, Client, Query, Reply
 from harness.compare import difference
 from harness.servers import Precis
 
-# A quick case is asked more often, since its times vary more.
-QUICK_SECONDS, QUICK_REPEATS = 0.005, 5
+# A quick case is refreshed more often, since its times vary more.
+MOST_REPEATS, SECONDS_OF_REPEATS = 5, 0.25
 GROWTH_ALLOWED = 12
 
 
@@ -68,11 +69,11 @@ def time_case(precis: Precis, data: Loaded, case: Case) -> list[Timing]:
         ours, theirs = (statistics.median(reply.seconds for reply in side) for side in zip(*pairs, strict=True))
         return Timing(case, sight, ours, theirs, pairs[-1][0].execution == "forwarded")
 
-    first = beside_direct("first sight", [QUICK_REPEATS + 1])
+    first = beside_direct("first sight", [MOST_REPEATS + 1])
     data.stir()
-    precis.ask(case.at(data.end, QUICK_REPEATS), GZIP)
-    repeats = QUICK_REPEATS if first.theirs < QUICK_SECONDS else 1
-    return [first, beside_direct("refreshed", [QUICK_REPEATS - 1 - turn for turn in range(repeats)])]
+    precis.ask(case.at(data.end, MOST_REPEATS), GZIP)
+    repeats = min(math.ceil(SECONDS_OF_REPEATS / first.theirs), MOST_REPEATS)
+    return [first, beside_direct("refreshed", [MOST_REPEATS - 1 - turn for turn in range(repeats)])]
 
 
 def time_cases(data: Loaded, cases: Sequence[Case]) -> list[Timing]:

@@ -1,6 +1,7 @@
 #include "metrics/feed.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/archive.h"
 #include "planner/costs.h"
@@ -15,6 +16,23 @@ constexpr auto kTimeToUse = std::chrono::seconds(20);
 
 // A sender waits this long for a read that is under way.
 constexpr auto kPushPatience = std::chrono::seconds(2);
+
+// Only the series with samples in the window are read again, and those that have ended each by itself.
+double reread_cost(const SeriesTable& table, planner::Volume volume, Interval window, Time newest,
+                   const planner::OperationCosts& costs) {
+  constexpr std::size_t kSeriesSampled = 64;
+  const std::size_t stride = (table.order().size() / kSeriesSampled) + 1;
+  std::size_t present = 0;
+  std::size_t lagging = 0;
+  for (const Slot slot : table.order() | std::views::stride(stride)) {
+    const Time last = table[slot].data.last_time();
+    present += last >= window.from ? stride : 0;
+    lagging += last >= window.from && last < newest - kRecentHistory ? stride : 0;
+  }
+  volume.series = static_cast<double>(present);
+  return std::min(planner::tail_read_cost(volume, volume.interval, lagging, costs),
+                  planner::read_cost(volume, std::max<Millis>(newest - window.from, 1), costs));
+}
 
 }  // namespace
 
@@ -209,7 +227,7 @@ Feed::Outlook Feed::outlook(Interval span, Instant not_before, planner::Volume a
                 .current = doubtful.empty()};
   for (const Interval part : doubtful) {
     found.refresh_cost += coverage_.followed().contains(part)
-                              ? planner::tail_read_cost(found.volume, found.volume.interval, 0, costs)
+                              ? reread_cost(table_, found.volume, coverage_.followed(), newest_, costs)
                               : planner::read_cost(found.volume, part.size(), costs);
   }
   return found;
