@@ -147,14 +147,14 @@ def test_m10_whose_data(start, newest, shim_for, precis_for, header):
         assert len(answers) == 2
         assert forwarded(precis, shim, sealed, "401").status == 401
     # A panel's number does not split what is kept.
-    reused(precis, shim, sealed, {header: "one", "X-Panel-Id": "7", "traceparent": "00-1-2-01"})
+    reused(precis, shim, sealed, STRICT | {header: "one", "X-Panel-Id": "7", "traceparent": "00-1-2-01"})
     assert precis.get("/precis/plan").json()["queries"] == []
 
     admitted.remove("one")
     let_answers_go_stale()
     assert "401" in precis.ask(sealed, STRICT | {header: "one"}).reason
     assert forwarded(precis, shim, sealed, "", {header: "one"}).status == 401
-    reused(precis, shim, sealed, {header: "two"})
+    reused(precis, shim, sealed, STRICT | {header: "two"})
 
 
 def test_m11_external_label_collision(start, version, precis_for):

@@ -110,11 +110,13 @@ Route::Route(Tenant& tenant, TrackedQuery& query, Times request_times, std::shar
     cost_now += planner::compute_cost(demand, priced, demand.steps(), costs);
     raw_cost += planner::raw_engine_cost(demand, priced, costs) - costs.upstream_request;
   }
-  if (!is_new && !is_rule) cost_now += exchange * exchanges_beside_reads(tenant, bindings, not_before);
+  // Rules and the queries of a workload are asked in batches, which share these.
+  const bool is_stated = is_rule || query.declared != nullptr;
+  if (!is_new && !is_stated) cost_now += exchange * exchanges_beside_reads(tenant, bindings, not_before);
   const std::optional<Millis> every = query.every();
   outweighs_look = raw_cost > exchange * kExchangesInLook;
   pays_later = plan.served && (every || query.declared != nullptr);
-  beats_forwarding = cost_now < raw_cost || (pays_later && (is_rule || query.declared != nullptr));
+  beats_forwarding = cost_now < raw_cost || (pays_later && is_stated);
   state_until = Clock::now() + (every ? clock_span((2 * *every) + (10 * kSecond)) : query.patience());
 }
 
