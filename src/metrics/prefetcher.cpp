@@ -155,7 +155,6 @@ void Prefetcher::wake_companions(const std::shared_ptr<Tenant>& tenant, const st
 
 void Prefetcher::catch_up(const std::shared_ptr<Tenant>& tenant, const std::shared_ptr<TrackedQuery>& query,
                           Instant not_before) {
-  if (staleness_.count() == 0) return;
   scheduler_.at(Clock::now(), [this, subject = Subject{tenant, query}, not_before](const Cancellation& cancellation) {
     run_ahead(subject, Clock::now(), not_before, cancellation);
   });

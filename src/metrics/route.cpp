@@ -14,12 +14,27 @@ constexpr auto kRefreshSpread = std::chrono::seconds(5);
 constexpr std::uint64_t kRequestsToLearnFrom = 2;
 // The upstream gathers and prints all its metrics for a look, which takes as long as this many requests.
 constexpr double kExchangesInLook = 5;
+// In a many-to-one join it builds the labels of each point anew, which takes as long as this many plain steps.
+constexpr double kStepsInJoin = 5;
 
 // A look, and a listing for each feed that is read. Where none is, the identity's access is checked instead.
 double exchanges_beside_reads(Tenant& tenant, std::span<const Binding> bindings, Instant not_before) {
   const auto listings = static_cast<double>(std::ranges::count(bindings, false, &Binding::current));
   const std::shared_ptr<const Sighting> sighting = tenant.watch.last();
   return sighting && sighting->began >= not_before ? listings : kExchangesInLook + std::max(listings, 1.0);
+}
+
+// Whether each series of the selector is matched with one of another side, at each step, before anything reduces them.
+bool is_joined_one_by_one(const promql::Expr& root, const promql::Expr& selector) {
+  bool is_joined = false;
+  for (const promql::Expr* above = &root; above != &selector;) {
+    const promql::Expr* below = &*std::prev(std::ranges::upper_bound(above->args, selector.id, {}, &promql::Expr::id));
+    const auto* binary = above->as<promql::Binary>();
+    const auto side = below == above->args.data() ? promql::Binary::Many::Left : promql::Binary::Many::Right;
+    is_joined = above->as<promql::Aggregate>() == nullptr && (is_joined || (binary != nullptr && binary->many == side));
+    above = below;
+  }
+  return is_joined;
 }
 
 // For pricing: series that cover only a part of the span cost as much as sparser ones that cover it all.
@@ -109,6 +124,9 @@ Route::Route(Tenant& tenant, TrackedQuery& query, Times request_times, std::shar
     const planner::Volume priced = thinned.value_or(binding.volume);
     cost_now += planner::compute_cost(demand, priced, demand.steps(), costs);
     raw_cost += planner::raw_engine_cost(demand, priced, costs) - costs.upstream_request;
+    if (is_joined_one_by_one(compiled.expr, *input.selector))
+      raw_cost += kStepsInJoin * costs.upstream_step * demand.steps() * priced.series *
+                  (seconds(binding.volume.interval) / seconds(priced.interval));
   }
   // Rules and the queries of a workload are asked in batches, which share these.
   const bool is_stated = is_rule || query.declared != nullptr;

@@ -184,8 +184,9 @@ Result<Answer> Service::serve(const std::shared_ptr<Tenant>& tenant, const Query
   Route route = runner_->route(*tenant, *query, request.times, accuracy, not_before);
   const bool is_expected_again = is_new_arrival && !request.is_alert;
   if (!request.strict && !request.is_check && !route.beats_forwarding) {
+    if (route.pays_later && is_new_arrival && route.outweighs_look && route.lacks_history)
+      prefetcher_->catch_up(tenant, query, not_before);
     if (route.pays_later && is_expected_again) {
-      if (route.outweighs_look && route.lacks_history) prefetcher_->catch_up(tenant, query, not_before);
       if (route.outweighs_look) prefetcher_->wake_companions(tenant, query, not_before);
       prefetcher_->expect_again(tenant, query, route.plan);
     }
