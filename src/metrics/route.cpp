@@ -1,6 +1,7 @@
 #include "metrics/route.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "planner/costs.h"
 
@@ -9,6 +10,48 @@ namespace {
 
 // The panels of one refresh arrive within this time, in any order.
 constexpr auto kRefreshSpread = std::chrono::seconds(5);
+// These measure a query's data and its first refresh, so they are not charged for what any refresh costs.
+constexpr std::uint64_t kRequestsToLearnFrom = 2;
+// The upstream gathers and prints all its metrics for a look, which takes as long as this many requests.
+constexpr double kExchangesInLook = 5;
+// In a many-to-one join it builds the labels of each point anew, which takes as long as this many plain steps.
+constexpr double kStepsInJoin = 5;
+
+// A look, and a listing for each feed that is read. Where none is, the identity's access is checked instead.
+double exchanges_beside_reads(Tenant& tenant, std::span<const Binding> bindings, Instant not_before) {
+  const auto listings = static_cast<double>(std::ranges::count(bindings, false, &Binding::current));
+  const std::shared_ptr<const Sighting> sighting = tenant.watch.last();
+  return sighting && sighting->began >= not_before ? listings : kExchangesInLook + std::max(listings, 1.0);
+}
+
+// Whether each series of the selector is matched with one of another side, at each step, before anything reduces them.
+bool is_joined_one_by_one(const promql::Expr& root, const promql::Expr& selector) {
+  bool is_joined = false;
+  for (const promql::Expr* above = &root; above != &selector;) {
+    const promql::Expr* below = &*std::prev(std::ranges::upper_bound(above->args, selector.id, {}, &promql::Expr::id));
+    const auto* binary = above->as<promql::Binary>();
+    const auto side = below == above->args.data() ? promql::Binary::Many::Left : promql::Binary::Many::Right;
+    is_joined = above->as<promql::Aggregate>() == nullptr && (is_joined || (binary != nullptr && binary->many == side));
+    above = below;
+  }
+  return is_joined;
+}
+
+// For pricing: series that cover only a part of the span cost as much as sparser ones that cover it all.
+planner::Volume thinned_to_lifetimes(planner::Volume volume, const Feed& feed, Interval span) {
+  constexpr std::size_t kSeriesSampled = 16;
+  const auto lock = feed.lock();
+  const std::vector<Slot>& order = feed.table().order();
+  double covered = 1;
+  double asked = 1;
+  for (const Slot slot : order | std::views::stride((order.size() / kSeriesSampled) + 1)) {
+    covered += static_cast<double>(feed.table()[slot].seen.intersection(span).size() + volume.interval);
+    asked += static_cast<double>(span.size());
+  }
+  const double thinned = static_cast<double>(volume.interval) * asked / covered;
+  volume.interval = std::max(volume.interval, static_cast<Millis>(thinned));
+  return volume;
+}
 
 // A wider feed serves a selector only if that adds nothing to its cost: it has the history already, and it is fresh,
 // or its own selector has been asked since this one last was.
@@ -46,17 +89,16 @@ IntervalSet samples_to_hold(const planner::Demand& demand, const planner::Choice
 }  // namespace
 
 Route::Route(Tenant& tenant, TrackedQuery& query, Times request_times, std::shared_ptr<const Planned> chosen,
-             Instant not_before, const planner::OperationCosts& operation_costs)
-    : times(request_times),
-      planned(std::move(chosen)),
-      plan(planned->plan),
-      guarantee(plan.guarantee),
-      costs(operation_costs) {
+             Instant not_before, const planner::OperationCosts& costs)
+    : times(request_times), planned(std::move(chosen)), plan(planned->plan) {
   const CompiledQuery& compiled = *query.compiled;
-  const Instant last_used =
-      query.with_state([](TrackedQuery::State& state) { return std::exchange(state.routed_at, Clock::now()); });
-  double cost_now = compiled.selectors.empty() ? costs.request : 0;
-  double raw_cost = costs.request;
+  const auto [last_used, is_new, is_rule] = query.with_state([](TrackedQuery::State& state) {
+    return std::tuple(std::exchange(state.routed_at, Clock::now()), state.requests <= kRequestsToLearnFrom,
+                      state.stated_every != 0);
+  });
+  const double exchange = costs.request + costs.upstream_request;
+  double cost_now = compiled.selectors.empty() ? exchange : 0;
+  double raw_cost = exchange;
   for (const promql::Input& input :
        promql::inputs_of(compiled.expr, {times.start, times.end}, compiled.profile->dialect)) {
     const std::size_t index = bindings.size();
@@ -66,20 +108,33 @@ Route::Route(Tenant& tenant, TrackedQuery& query, Times request_times, std::shar
     if (may_widen(*planned, index))
       binding.feed = wider_feed(tenant, compiled.selectors[index], binding.span, not_before, last_used);
     if (!binding.feed) binding.feed = tenant.find_feed(read.key);
+    std::optional<planner::Volume> thinned;
     if (binding.feed) {
       const Feed::Outlook outlook = binding.feed->outlook(binding.span, not_before, read.scanned, costs);
       binding.volume.series = std::min(binding.volume.series, outlook.volume.series);
       binding.volume.interval = outlook.volume.interval;
       binding.current = outlook.current;
+      lacks_history = lacks_history || !outlook.knows_start;
       cost_now += outlook.refresh_cost;
+      if (outlook.knows_start && !is_new) thinned = thinned_to_lifetimes(binding.volume, *binding.feed, binding.span);
     } else {
+      lacks_history = true;
       cost_now += planner::read_cost(read.scanned, binding.span.size(), costs);
     }
-    cost_now += planner::compute_cost(demand, binding.volume, demand.steps(), costs);
-    raw_cost += planner::raw_engine_cost(demand, binding.volume, costs);
+    const planner::Volume priced = thinned.value_or(binding.volume);
+    cost_now += planner::compute_cost(demand, priced, demand.steps(), costs);
+    raw_cost += planner::raw_engine_cost(demand, priced, costs) - costs.upstream_request;
+    if (is_joined_one_by_one(compiled.expr, *input.selector))
+      raw_cost += kStepsInJoin * costs.upstream_step * demand.steps() * priced.series *
+                  (seconds(binding.volume.interval) / seconds(priced.interval));
   }
+  // Rules and the queries of a workload are asked in batches, which share these.
+  const bool is_stated = is_rule || query.declared != nullptr;
+  if (!is_new && !is_stated) cost_now += exchange * exchanges_beside_reads(tenant, bindings, not_before);
   const std::optional<Millis> every = query.every();
-  beats_forwarding = cost_now < raw_cost || (plan.served && (every || query.declared != nullptr));
+  outweighs_look = raw_cost > exchange * kExchangesInLook;
+  pays_later = plan.served && (every || query.declared != nullptr);
+  beats_forwarding = cost_now < raw_cost || (pays_later && is_stated);
   state_until = Clock::now() + (every ? clock_span((2 * *every) + (10 * kSecond)) : query.patience());
 }
 
