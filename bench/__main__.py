@@ -12,6 +12,8 @@ STANDALONE = [
     "dense-quantile",
     "planning",
     "plan-accuracy",
+    "sweep",
+    "corpus",
     "views",
     "sql-sweep",
     "spark",
@@ -30,7 +32,7 @@ def main() -> None:
     options = parser.parse_args()
     if not (PROMETHEUS["3"].exists() and VICTORIA_METRICS.exists()):
         sys.exit("The benchmarks need Prometheus 3 and VictoriaMetrics, which come from Debian by apt.")
-    print("Refreshes run in real time: a whole run takes about an hour.", file=sys.stderr)
+    print("Refreshes run in real time: a whole run takes an hour and a half.", file=sys.stderr)
     report.heading()
     for name in STANDALONE:
         if options.only in (None, name):
