@@ -81,7 +81,8 @@ def test_verify_sends_its_headers_and_names_what_is_wrong(newest_loaded, shim_fo
 def test_a_sampled_mismatch_is_logged_counted_and_then_forwarded(newest_loaded, shim_for, precis_for):
     shim = shim_for(newest_loaded)
     shim.respond = doubled
-    wrong, right = precis_for(shim), precis_for(newest_loaded)
+    # With fresh feeds, so small a query is never cheaper upstream.
+    wrong, right = (precis_for(upstream, "--max-staleness", "10m") for upstream in (shim, newest_loaded))
     query = Query('sum(rate(requests_total{job="api"}[5m]))', END, 5 * HOUR, 60)
 
     def both_have_compared():
