@@ -227,6 +227,9 @@ def test_shutdown_finishes_the_requests_in_flight(shim, precis):
     shim.respond = lambda call: finish.wait(10) and (200, {}, b"done")
     with connect(precis, b"GET /slow HTTP/1.1\r\nHost: x\r\n\r\n") as busy, connect(precis, b"") as idle:
         eventually(lambda: shim.calls)
+        # Connections are accepted in order, so the idle one has been once a later one is answered.
+        with connect(precis, b"GET /precis/ready HTTP/1.1\r\nHost: x\r\n\r\n") as later:
+            assert later.recv(100).startswith(b"HTTP/1.1 200")
         precis.process.send_signal(signal.SIGTERM)
         assert idle.recv(1) == b""
         with pytest.raises(ConnectionRefusedError):

@@ -58,8 +58,9 @@ TcpListener::TcpListener(const std::string& address, std::size_t connection_limi
 }
 
 TcpListener::~TcpListener() {
-  shutdown_.request();
+  // First, so that a client whose idle connection is closed cannot open another.
   ::shutdown(acceptor_.native_handle(), SHUT_RDWR);
+  shutdown_.request();
 }
 
 std::string TcpListener::address() const { return (std::ostringstream() << acceptor_.local_endpoint()).str(); }
@@ -68,7 +69,11 @@ void TcpListener::accept() {
   std::list<Worker> workers;
   while (!shutdown_.requested()) {
     try {
-      Socket::Tcp tcp = acceptor_.accept();
+      boost::system::error_code refusal;
+      Socket::Tcp tcp = acceptor_.accept(refusal);
+      const bool is_shut = refusal == asio::error::invalid_argument;
+      if (is_shut) return;
+      if (refusal) throw boost::system::system_error(refusal);
       workers.remove_if([](const Worker& worker) { return worker.done.load(); });
       const bool admitted = workers.size() < connection_limit_;
       Worker& worker = workers.emplace_back();
