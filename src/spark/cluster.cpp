@@ -16,8 +16,6 @@ namespace {
 
 using tables::Partial;
 
-double seconds_since(Instant began) { return std::chrono::duration<double>(Clock::now() - began).count(); }
-
 // The largest come first, since the job deals them out in turn.
 std::string request_for(const tables::Catalog& catalog, const tables::Table& table, std::span<const Partial> partials) {
   std::vector<std::size_t> numbers(partials.size());
@@ -79,7 +77,7 @@ std::unique_ptr<Driver> Cluster::started_driver(const tables::Job& job) {
     job.cancellation.check();
     job.progress("starting Spark at " + master_);
   });
-  report_(fmt::format("Spark started in {:.1f} s", seconds_since(began)));
+  report_(fmt::format("Spark started in {:.1f} s", seconds(millis(Clock::now() - began))));
   return driver;
 }
 
@@ -120,7 +118,7 @@ void Cluster::build(const tables::Catalog& catalog, const tables::Table& table, 
   }
   if (last_word != "done") driver->fail_with(cause_in(last_word));
   if (answers < partials.size()) driver->fail_with("it lost the results of some tasks");
-  report_(fmt::format("Spark built {} state files in {:.2f} s", answers, seconds_since(began)));
+  report_(fmt::format("Spark built {} state files in {:.2f} s", answers, seconds(millis(Clock::now() - began))));
   idle_driver_ = std::move(driver);
 }
 
