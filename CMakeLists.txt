@@ -26,6 +26,7 @@ foreach(package absl CLI11 Crc32c fmt highs hwy mimalloc re2 Snappy spdlog yaml-
   find_package(${package} CONFIG REQUIRED)
 endforeach()
 find_package(Boost CONFIG REQUIRED COMPONENTS json url)
+find_package(ICU REQUIRED COMPONENTS i18n)
 find_package(OpenSSL REQUIRED)
 foreach(library duckdb edit isal xxhash)
   string(TOUPPER ${library} name)
@@ -69,7 +70,7 @@ precis_folder(promql precis_planner absl::time re2::re2)
 # GCC takes fmt's writes through a plain pointer for overruns.
 set_source_files_properties(src/promql/number_format.cpp src/metrics/reply.cpp PROPERTIES COMPILE_OPTIONS -Wno-array-bounds)
 precis_folder(metrics precis_promql precis_http Boost::json Crc32c::crc32c Snappy::snappy)
-precis_folder(tables precis_summary duckdb Boost::json re2::re2 spdlog::spdlog ${XXHASH_LIBRARY})
+precis_folder(tables precis_summary duckdb Boost::json ICU::i18n re2::re2 spdlog::spdlog ${XXHASH_LIBRARY})
 if(NOT PRECIS_SANITIZE)
   target_compile_definitions(precis_tables PRIVATE PRECIS_MIMALLOC)
   target_link_libraries(precis_tables PRIVATE mimalloc)
@@ -81,9 +82,9 @@ foreach(folder tables sql)
   get_target_property(sources precis_${folder} SOURCES)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP plain)
 endforeach()
-set_source_files_properties(src/tables/aggregates.cpp src/tables/engine.cpp src/tables/scans.cpp src/sql/analysis.cpp
-                            src/sql/bound_plan.cpp src/sql/classify.cpp src/sql/emit.cpp src/sql/executor.cpp
-                            src/sql/pipeline.cpp PROPERTIES UNITY_GROUP duckdb)
+set_source_files_properties(src/tables/engine.cpp src/tables/native_aggregates.cpp src/tables/scans.cpp
+                            src/tables/sketch_aggregates.cpp src/sql/analysis.cpp src/sql/bound_plan.cpp src/sql/classify.cpp
+                            src/sql/emit.cpp src/sql/executor.cpp src/sql/pipeline.cpp PROPERTIES UNITY_GROUP duckdb)
 precis_folder(postgres precis_sql precis_http absl::time)
 precis_folder(spark precis_tables)
 precis_folder(standalone precis_metrics)

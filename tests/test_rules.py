@@ -247,6 +247,19 @@ def test_writes_outlast_an_outage_and_a_late_group_counts_what_it_misses(newest,
     assert ruler.metric("precis_rule_samples_dropped_total") == 0
 
 
+def test_samples_that_wait_are_written_before_precis_stops(newest, shim_for, ruler_for):
+    shim = shim_for(newest)
+    rules = file_of({"record": "waited", "expr": "time()"}, interval="3s")
+    ruler = ruler_for(newest, rules, f"--rules-write-url={shim.url}/api/v1/write")
+    shim.on("/api/v1/write", lambda call: (403, {}, b""))
+    soon(lambda: ruler.rules()[0]["health"] == "err")
+    failed = datetime.datetime.fromisoformat(ruler.rules()[0]["lastEvaluation"]).timestamp()
+    shim.heal()
+    ruler.stop()
+    (times,) = recorded(newest, "waited").values()
+    assert any(abs(at - failed) < 1 for at in times)
+
+
 def test_alerts_reach_alertmanager_and_resolve(newest, alertmanager, shim_for, ruler_for):
     set_gauge(newest, 5, n="1")
     alert = {

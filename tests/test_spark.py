@@ -201,7 +201,7 @@ def test_only_checked_state_is_committed_and_the_statement_resumes(faulty, tmp_p
     create = f"CREATE MATERIALIZED VIEW exact AS {EXACT}"
     failed = faulty(fault, lake, create)
     assert (failed.returncode, lake.covered()) == (1, [3])
-    assert cause in failed.stderr and "has 3 of its 4 state files" in failed.stderr
+    assert cause in failed.stderr and "covers 3 of its 4 segments" in failed.stderr
     assert files_built(faulty("none", lake, create).stderr) == [1]
     lake.check_exact_view()
     assert "already a view" in faulty("none", lake, create).stderr

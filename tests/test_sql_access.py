@@ -5,6 +5,7 @@ import os
 import pty
 import select
 import signal
+import socket
 import subprocess
 import time
 
@@ -108,6 +109,15 @@ def test_only_a_direct_local_client_needs_no_token(start, tmp_path):
             assert server.sql("SELECT 1", headers=sent).status == status, headers
             assert server.request("POST", "/precis/tables/t", b"x\n1\n", sent).status == status, headers
     assert plain.sql("SHOW TABLES", headers={"Origin": plain.url}).json()["rows"] == []
+
+
+def test_a_proxy_that_adds_no_header_is_not_local(tables):
+    """This is what nginx sends for a bare `proxy_pass`."""
+    head = f"POST /precis/sql HTTP/1.0\r\nHost: {tables.address}\r\nConnection: close\r\nContent-Length: 8\r\n\r\n"
+    for version, status in [("HTTP/1.0", b" 403 "), ("HTTP/1.1", b" 200 ")]:
+        with socket.create_connection(("127.0.0.1", tables.port)) as link, link.makefile("rb") as reply:
+            link.sendall(head.replace("HTTP/1.0", version).encode() + b"SELECT 1")
+            assert status in reply.readline()
 
 
 def test_wrong_requests_name_their_cause(tables):

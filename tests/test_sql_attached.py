@@ -182,3 +182,66 @@ def test_a_missing_folder_shows_as_the_problem_of_its_views(twins, tmp_path):
     folder.rename(tmp_path / "elsewhere")
     problems = {row[0]: row[-1] for row in twins.server.do("SHOW MATERIALIZED VIEWS").rows}
     assert (f"cannot list {folder}" in problems["of_gone"], problems["of_here"]) == (True, None)
+
+
+HOURLY = "SELECT date_trunc('hour', ts) AS hour, k, count(*), sum(x), stddev(x) FROM t WHERE x >= 0 GROUP BY ALL"
+
+
+def write_small_files(folder, count):
+    """Some hours and groups span files. The fourth has no row that the view takes, and the fifth no time."""
+    for n in range(count):
+        time = "NULL::TIMESTAMP" if n == 4 else f"TIMESTAMP '2024-05-01' + to_minutes({40 * n} + i)"
+        rows = f"SELECT {time} AS ts, i % 3 AS k, {-1 if n == 3 else 1} * (i + {n}) AS x FROM range(40) r(i)"
+        folder.write(f"part={n % 2}/f{n:02}.parquet", rows)
+
+
+def test_small_files_share_a_state_file_and_still_count_one_by_one(folder):
+    write_small_files(folder, 12)
+    of_a_part = "SELECT max(x) FROM t WHERE part = 1"
+    folder.attach(HOURLY, of_a_part)
+    assert len(list((folder.data / "state").iterdir())) == 2
+    late = "SELECT k, sum(x) FROM t WHERE x >= 0 AND ts >= '2024-05-01 05:00' GROUP BY k"
+    for gone in (None, "part=1/f11.parquet", "part=0/f04.parquet", "part=0/f00.parquet"):
+        if gone:
+            (folder.files / gone).unlink()
+        for query in (HOURLY, late, of_a_part):
+            folder.check(query, "summary", "strict")
+    folder.write("part=1/f05.parquet", "SELECT TIMESTAMP '2024-05-01 06:00' AS ts, 1::BIGINT AS k, 900::BIGINT AS x")
+    assert folder.check(of_a_part, "summary") == [[900]]
+    # The second reads the state from memory.
+    printed = folder.do(f"REFRESH MATERIALIZED VIEW v0; {HOURLY}; {HOURLY}", "strict").splitlines()
+    assert [mismatch(Answer.parse(line), expected(folder.judge, HOURLY)) for line in printed] == [None, None]
+
+
+def test_a_damaged_shared_state_file_is_built_again(folder):
+    write_small_files(folder, 12)
+    folder.attach(HOURLY)
+    (shared,) = (folder.data / "state").iterdir()
+    os.truncate(shared, 100)
+    folder.check(HOURLY, "raw")
+    folder.check(HOURLY, "summary", "strict")
+    assert not shared.exists()
+
+
+@pytest.mark.parametrize(
+    ("odd", "view"),
+    [
+        ("SELECT 'x' AS text, now() AS ts", "SELECT sum(CAST(text AS INTEGER)) FROM t"),
+        ("SELECT '1' AS text, TIMESTAMP '2024-05-01' AS ts", "SELECT max(ts) FROM t"),
+    ],
+)
+def test_one_odd_file_among_many_costs_only_its_own_state(folder, odd, view):
+    folder.write("first.parquet", "SELECT '1' AS text, now() AS ts")
+    folder.attach(view)
+    for n in range(10):
+        folder.write(f"f{n}.parquet", odd if n == 5 else "SELECT '1' AS text, now() AS ts")
+    assert "cannot cover f5.parquet" in folder.sql("REFRESH MATERIALIZED VIEW v0").stderr
+    assert "1 of 11 segments are not covered" in folder.sql(view, "strict").stderr
+
+
+def test_a_column_named_filename_is_not_taken_for_the_file(folder):
+    for n in range(10):
+        folder.write(f"f{n}.parquet", f"SELECT '{folder.files}/f0.parquet' AS FileName, {n} AS k, 1 AS x")
+    folder.attach(TOTALS)
+    (folder.files / "f0.parquet").unlink()
+    assert len(folder.check(TOTALS, "summary", "strict")) == 9

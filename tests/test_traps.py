@@ -267,3 +267,17 @@ def test_series_that_collide_across_refreshes(prometheus, precis_for, operand):
     reused(precis, prometheus, Query(promql, NOW - 20 * MINUTE, HOUR, 60))
     both = Query(promql, NOW, HOUR, 60)
     assert (precis.ask(both, STRICT).status == 200) == (prometheus.ask(both).status == 200)
+
+
+@pytest.mark.parametrize("shape", ["{}", "sum({})", "max_over_time({}[1m:1m])"])
+def test_series_that_collide_in_two_kept_ranges(prometheus, precis_for, shape):
+    prometheus.write(
+        series("m", every(15, NOW - HOUR, NOW - 50 * MINUTE), pod="old"),
+        series("m", every(15, NOW - 10 * MINUTE, NOW), pod="new"),
+    )
+    precis = precis_for(prometheus)
+    promql = shape.format('label_replace(m, "pod", "any", "", "")')
+    for end in (NOW - 30 * MINUTE, NOW):
+        served(precis, prometheus, Query(promql, end, 30 * MINUTE, 60))
+    both = Query(promql, NOW, HOUR, 60)
+    assert (precis.ask(both, STRICT).status == 200) == (prometheus.ask(both).status == 200)

@@ -50,7 +50,9 @@ struct Request {
   Body body{};
   // The reply comes as many small writes, and is of use only once it is whole.
   bool reply_trickles = false;
-  bool from_loopback = false;  // Set by the server.
+  // These two are set by the server.
+  bool from_loopback = false;
+  bool is_http_1_0 = false;
 
   std::string_view path() const { return std::string_view(target).substr(0, target.find('?')); }
   std::string_view query_string() const {

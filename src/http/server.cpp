@@ -98,6 +98,7 @@ class Session {
     Request request;
     request.from_loopback = from_loopback_;
     request.headers = wire::read_header(stream_, buffer_, parser);
+    request.is_http_1_0 = parser.get().version() < 11;
     request.method = parser.get().method_string();
     request.target = parser.get().target();
     if (!request.target.starts_with('/')) fail(ErrorCode::InvalidArgument, "the request's target must be a path");

@@ -27,6 +27,8 @@ class KeptSteps final : public Derived {
 
   // Every call below needs this lock. Whoever holds it computes the missing steps for all who wait.
   std::timed_mutex mutex;
+  // The steps whose series were last all in view together, and did not collide.
+  Interval seen_together;
 
   // Computes and keeps the missing steps, up to `at_once` in each call. If they are too many to keep, returns the whole
   // result instead. `root` is the id of the expression in the caller's query.

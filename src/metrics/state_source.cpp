@@ -174,7 +174,7 @@ Matrix StateSource::recall_as(const std::string& text, const Expr& expr, const G
   const bool in_subquery = job_.query.is_in_subquery(expr);
   const bool outermost = in_subquery && !std::exchange(counting_subquery_, true);
   std::int64_t computed = 0;
-  std::optional<Matrix> unkept = kept.fill(grid, expr.id, steps_at_once(expr, grid.step), [&](const Grid& missing) {
+  std::optional<Matrix> unkept = fill(kept, expr, grid, [&](const Grid& missing) {
     computed += missing.numbers().size();
     return in_subquery ? compute(missing) : while_computing(missing, compute);
   });
@@ -251,19 +251,46 @@ std::optional<Matrix> StateSource::with_kept_root(absl::FunctionRef<void(KeptSte
   const Expr& root = job_.query.expr;
   KeptSteps& kept = kept_steps(job_.query.kept_keys[root.id], root, grid_);
   const auto lock = job_.cancellation.lock(kept.mutex);
-  std::optional<Matrix> unkept = kept.fill(grid_, root.id, steps_at_once(root, grid_.step), [&](const Grid& missing) {
+  std::optional<Matrix> unkept = fill(kept, root, grid_, [&](const Grid& missing) {
     return while_computing(missing, [&](const Grid& steps) { return engine_.compute(root, steps); });
   });
   if (!unkept) use(kept);
   return unkept;
 }
 
+// The upstream may refuse a range in which two series get the same labels, even at different steps. Any step that is
+// computed shows that, since it has a row for each series of the range, provided that what is kept below it is whole.
+std::optional<Matrix> StateSource::fill(KeptSteps& kept, const Expr& expr, const Grid& grid, Compute compute) {
+  if (!job_.query.can_collide) return kept.fill(grid, expr.id, steps_at_once(expr, grid.step), compute);
+  const Grid whole = whole_grid(expr, grid);
+  const Interval steps = whole.numbers();
+  bool computed = false;
+  std::optional<Matrix> unkept = kept.fill(whole, expr.id, steps.size(), [&](const Grid& missing) {
+    computed = true;
+    return compute(missing);
+  });
+  if (unkept) return steps == grid.numbers() ? *std::move(unkept) : compute(grid);
+  if (!computed && (kept.seen_together.contains(steps) || !promql::Engine::can_collide(expr))) return std::nullopt;
+  if (!computed) compute(grid.numbered({steps.to, steps.to}));
+  kept.seen_together = steps;
+  return std::nullopt;
+}
+
+promql::Grid StateSource::whole_grid(const Expr& expr, const Grid& grid) const {
+  Interval steps = grid.numbers();
+  for (const promql::Input& input : promql::inputs_of(expr, {}, job_.query.profile->dialect)) {
+    const Interval read = operand_of(*input.selector).span;
+    if (!input.anchored)
+      steps = steps.hull(grid.numbers_within({read.from - input.reach.from, read.to - input.reach.to}));
+  }
+  return grid.numbered(steps);
+}
+
 // A run of steps involves only the series that live through it, and its intermediate results are smaller. But each
-// run reads its first windows anew, and series that never meet collide only within one.
+// run reads its first windows anew.
 std::int64_t StateSource::steps_at_once(const Expr& expr, Millis step) const {
   constexpr double kValuesAtOnce = 2 << 20;
   constexpr std::int64_t kWindowsInRun = 8;
-  if (job_.query.can_collide) return std::numeric_limits<std::int32_t>::max();
   double series = 1;
   Millis reach = 0;
   for (const promql::Input& input : promql::inputs_of(expr, {}, job_.query.profile->dialect)) {

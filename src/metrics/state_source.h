@@ -53,6 +53,10 @@ class StateSource final : public promql::Source {
   KeptSteps& kept_steps(const std::string& text, const Expr& expr, const Grid& grid);
   // The state under this key for the expression's feeds, which `make` gives the first time.
   Derived& state_of(const Expr& expr, std::string key, MakeState make);
+  // As KeptSteps::fill.
+  std::optional<Matrix> fill(KeptSteps& kept, const Expr& expr, const Grid& grid, Compute compute);
+  // The steps of this grid that the whole request needs.
+  Grid whole_grid(const Expr& expr, const Grid& grid) const;
   std::int64_t steps_at_once(const Expr& expr, Millis step) const;
 
   // A step of the request counts as built if any samples or panes were read for it.

@@ -13,7 +13,7 @@
 namespace precis::rules {
 namespace {
 
-// For what is asked of either end while rules load.
+// For what is asked of either end while rules load or stop.
 constexpr auto kCheckLimit = std::chrono::seconds(5);
 
 Site site_of(const Options& options) {
@@ -83,8 +83,19 @@ class Ruler::Groups {
   }
   Groups(const Groups&) = delete;
   Groups& operator=(const Groups&) = delete;
-  ~Groups() {
+  // Samples that still wait get a last try.
+  ~Groups() {  // NOLINT(bugprone-exception-escape): a write returns its errors.
     for (const auto& group : running_) group->request_stop();
+    Counters& counters = surroundings.counters;
+    const std::uint64_t dropped_before = counters.samples_dropped;
+    const Cancellation limited = Cancellation().within(kCheckLimit);
+    for (const auto& group : running_) {
+      Writer writer = group->stop().writer;
+      writer.write({}, surroundings, limited);
+      writer.give_up_before(kLatest, counters);
+    }
+    if (const std::uint64_t dropped = counters.samples_dropped - dropped_before; dropped > 0)
+      spdlog::warn("{} samples of rules could not be written before stopping", dropped);
   }
 
   void reload() {

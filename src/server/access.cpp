@@ -36,6 +36,8 @@ std::optional<std::string> what_is_not_local(const http::Request& request, std::
   // Any other name may be a web page's own, pointed at this machine.
   static const RE2 loopback(R"((?i)(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?)");
   if (!request.from_loopback) return "the request comes from another machine";
+  // As it comes, nginx gives no other sign: it sets Host to the loopback address, and adds no header.
+  if (request.is_http_1_0) return "the request is in HTTP/1.0, as a proxy's is";
   const std::string_view host = request.headers.get("Host");
   if (!host.empty() && !RE2::FullMatch(host, loopback)) return "the request's Host is not a loopback address";
   for (const auto& [name, value] : request.headers) {

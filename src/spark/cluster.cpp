@@ -9,7 +9,7 @@
 #include "spark/driver.h"
 #include "spark/messages.h"
 #include "tables/attached.h"
-#include "tables/state.h"
+#include "tables/state_file.h"
 
 namespace precis::spark {
 namespace {

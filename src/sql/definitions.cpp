@@ -140,7 +140,7 @@ std::string Definitions::create_view(const OwnStatement& statement, const summar
   if (const TablePtr table = filled ? nullptr : store_.catalog().snapshot()->find(aggregation.table)) {
     if (const auto [built, missing] = filling_of(*table, is_new); built > 0 && missing > 0) {
       fail(filled.error().code,
-           fmt::format("view {} has {} of its {} state files, and the same statement resumes it: {}", name, built,
+           fmt::format("view {} covers {} of its {} segments, and the same statement resumes it: {}", name, built,
                        built + missing, filled.error().message));
     }
   }
@@ -152,7 +152,7 @@ std::string Definitions::create_view(const OwnStatement& statement, const summar
     });
   });
   if (failure) throw Failure(*failure);
-  return fmt::format("created view {}, with {} new state files", name, filled->built.size());
+  return fmt::format("created view {}, with new state for {} segments", name, filled->built.size());
 }
 
 std::string Definitions::refresh_view(const std::string& name) {
@@ -169,7 +169,7 @@ std::string Definitions::refresh_view(const std::string& name) {
   }
   const tables::Backfill filled = backfill_view(store_, table->name, name, job_);
   if (filled.first_failure) throw Failure(*filled.first_failure);
-  return fmt::format("refreshed view {}, with {} new state files", name, filled.built.size());
+  return fmt::format("refreshed view {}, with new state for {} segments", name, filled.built.size());
 }
 
 std::string Definitions::drop_view(const OwnStatement& statement) {

@@ -4,6 +4,8 @@
 #include <duckdb/common/vector_operations/vector_operations.hpp>
 #include <duckdb/main/query_result.hpp>
 
+#include "base/parallel.h"
+
 namespace precis::sql {
 namespace {
 
@@ -49,9 +51,28 @@ Vector texts_of(ClientContext& context, Vector& values, idx_t count, Spelling sp
   return texts;
 }
 
+struct Spelled {
+  std::vector<Vector> columns;
+  idx_t rows = 0;
+  unique_ptr<DataChunk> values{};  // A column of text refers to them.
+};
+
+void write_rows(const Spelled& texts, Output& output) {
+  std::vector<Cell> cells(texts.columns.size());
+  for (idx_t row = 0; row < texts.rows; ++row) {
+    for (idx_t column = 0; column < cells.size(); ++column) {
+      const string_t& text = FlatVector::GetData<string_t>(texts.columns[column])[row];
+      cells[column] =
+          FlatVector::IsNull(texts.columns[column], row) ? Cell() : std::string_view(text.GetData(), text.GetSize());
+    }
+    output.row(cells);
+  }
+}
+
 }  // namespace
 
 void emit(ClientContext& context, QueryResult& result, Output& output, absl::FunctionRef<void()> ready) {
+  constexpr double kNanosecondsForCell = 20;
   const auto fetch = [&] {
     unique_ptr<DataChunk> chunk = result.Fetch();
     if (result.HasError()) result.GetErrorObject().Throw();
@@ -60,20 +81,21 @@ void emit(ClientContext& context, QueryResult& result, Output& output, absl::Fun
   unique_ptr<DataChunk> chunk = fetch();
   ready();
   output.begin(tables::columns_of(result.names, result.types));
-  std::vector<Cell> cells(result.types.size());
+  const Spelling spelling = output.spelling();
+  Spelled before;
   for (; chunk && chunk->size() > 0; chunk = fetch()) {
     tables::Connection::of(context).cancellation().check();
-    std::vector<Vector> texts;
-    for (Vector& values : chunk->data) texts.push_back(texts_of(context, values, chunk->size(), output.spelling()));
-    for (idx_t row = 0; row < chunk->size(); ++row) {
-      for (idx_t column = 0; column < cells.size(); ++column) {
-        const string_t& text = FlatVector::GetData<string_t>(texts[column])[row];
-        cells[column] =
-            FlatVector::IsNull(texts[column], row) ? Cell() : std::string_view(text.GetData(), text.GetSize());
-      }
-      output.row(cells);
-    }
+    Spelled next{.columns = {}, .rows = chunk->size(), .values = std::move(chunk)};
+    // One core spells this chunk while another writes the one before.
+    parallel_for(2, kNanosecondsForCell * static_cast<double>(before.rows * before.columns.size()),
+                 [&](std::size_t job) {
+                   if (job == 0) return write_rows(before, output);
+                   for (Vector& values : next.values->data)
+                     next.columns.push_back(texts_of(context, values, next.rows, spelling));
+                 });
+    before = std::move(next);
   }
+  write_rows(before, output);
 }
 
 }  // namespace precis::sql

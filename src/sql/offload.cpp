@@ -1,7 +1,5 @@
 #include "sql/offload.h"
 
-#include <unordered_map>
-
 #include "sql/view_definition.h"
 #include "tables/partial.h"
 
@@ -43,17 +41,8 @@ tables::TablePtr with_state_for(tables::Store& store, const Route& route, const 
   for (const tables::SegmentPtr& segment : route.uncovered) partials.emplace_back(route.match.view, segment);
   // A segment on which the view fails is read here, which gives the query's own result or error.
   const tables::Backfill done = tables::build_partials(store, table, partials, job);
-
-  std::unordered_map<std::string_view, const tables::StateChange*> by_segment;
-  for (const tables::StateChange& change : done.built) by_segment[change.segment] = &change;
   auto covered = std::make_shared<tables::Table>(*table);
-  for (tables::SegmentPtr& segment : covered->segments) {
-    const auto change = by_segment.find(segment->id);
-    if (change == by_segment.end()) continue;
-    auto with_state = std::make_shared<tables::Segment>(*segment);
-    with_state->states[change->second->view] = *change->second->state;
-    segment = std::move(with_state);
-  }
+  tables::change_states(*covered, done.built);
   return covered;
 }
 

@@ -16,7 +16,14 @@ namespace {
 namespace fs = std::filesystem;
 
 // The log is written anew once it has doubled, so each edit pays for that a constant number of times.
-constexpr std::uint64_t kLeastRewrittenBytes = 1 << 20;
+constexpr std::uint64_t kLeastRewrittenBytes = 128 << 10;
+
+SegmentPtr with_live_states(const Table& table, Segment segment) {
+  std::erase_if(segment.states, [&](const auto& state) {
+    return !std::ranges::contains(table.views, state.first, &View::fingerprint);
+  });
+  return std::make_shared<Segment>(std::move(segment));
+}
 
 // Applies edits to copies of the tables that they touch, so that the snapshot before stays as it was.
 class Draft {
@@ -52,13 +59,6 @@ class Draft {
   }
 
  private:
-  static SegmentPtr with_live_states(const Table& table, Segment segment) {
-    std::erase_if(segment.states, [&](const auto& state) {
-      return !std::ranges::contains(table.views, state.first, &View::fingerprint);
-    });
-    return std::make_shared<Segment>(std::move(segment));
-  }
-
   static void replace_segments(Table& table, Edit& edit) {
     auto place = std::ssize(table.segments);
     if (!edit.removed.empty()) {
@@ -70,22 +70,6 @@ class Draft {
     Segments added;
     for (Segment& segment : edit.added) added.push_back(with_live_states(table, std::move(segment)));
     table.segments.insert(table.segments.begin() + place, added.begin(), added.end());
-  }
-
-  static void change_states(Table& table, const std::vector<StateChange>& changes) {
-    if (changes.empty()) return;
-    std::unordered_map<std::string_view, std::vector<const StateChange*>> by_segment;
-    for (const StateChange& change : changes) by_segment[change.segment].push_back(&change);
-    for (SegmentPtr& segment : table.segments) {
-      const auto found = by_segment.find(segment->id);
-      if (found == by_segment.end()) continue;
-      Segment changed = *segment;
-      for (const StateChange* change : found->second) {
-        changed.states.erase(change->view);
-        if (change->state) changed.states[change->view] = *change->state;
-      }
-      segment = with_live_states(table, std::move(changed));
-    }
   }
 
   Snapshot snapshot_;
@@ -101,6 +85,22 @@ bool make_folder(const Path& folder) {
 }
 
 }  // namespace
+
+void change_states(Table& table, const std::vector<StateChange>& changes) {
+  if (changes.empty()) return;
+  std::unordered_map<std::string_view, std::vector<const StateChange*>> by_segment;
+  for (const StateChange& change : changes) by_segment[change.segment].push_back(&change);
+  for (SegmentPtr& segment : table.segments) {
+    const auto found = by_segment.find(segment->id);
+    if (found == by_segment.end()) continue;
+    Segment changed = *segment;
+    for (const StateChange* change : found->second) {
+      changed.states.erase(change->view);
+      if (change->state) changed.states[change->view] = *change->state;
+    }
+    segment = with_live_states(table, std::move(changed));
+  }
+}
 
 Catalog::Catalog(const Path& folder, Creation creation)
     : folder_(fs::absolute(folder)), log_path_(folder_ / "catalog.log") {

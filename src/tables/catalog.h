@@ -17,6 +17,9 @@ struct StateChange {
   std::optional<StateFile> state;  // Unset: the segment is no longer covered.
 };
 
+// State of a segment or a view that the table lacks is left out.
+void change_states(Table& table, const std::vector<StateChange>& changes);
+
 // One atomic change to one table. State of a segment or view that is gone by then is left out.
 struct Edit {
   std::string table;

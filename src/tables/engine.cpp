@@ -8,12 +8,15 @@
 #include <duckdb/main/database.hpp>
 #include <duckdb/main/extension/extension_loader.hpp>
 
+#include <unicode/ucal.h>
+#include <unicode/ucol.h>
 #ifdef PRECIS_MIMALLOC
 #include <mimalloc.h>
 #endif
 
 #include <atomic>
 #include <cstdlib>
+#include <thread>
 
 #include "tables/functions.h"
 #include "tables/sql_text.h"
@@ -70,6 +73,13 @@ class CappedAllocator {
 
   static inline std::atomic<std::int64_t> held = 0;
 };
+
+// Loading ICU's tables is a third of DuckDB's start, and comes last. Another core can have it done by then.
+void load_calendars() {
+  UErrorCode status = U_ZERO_ERROR;
+  ucal_close(ucal_open(nullptr, 0, nullptr, UCAL_GREGORIAN, &status));
+  ucol_countAvailable();
+}
 
 struct Owner : duckdb::ClientContextState {
   explicit Owner(Connection& owner) : connection(owner) {}
@@ -148,6 +158,7 @@ std::vector<Column> columns_of(const std::vector<std::string>& names, const std:
 }
 
 Engine::Engine(const EngineOptions& options) {
+  const std::jthread calendars(load_calendars);
   static std::once_flag replaced;
   std::call_once(replaced, [] { Allocator::DefaultAllocatorReference() = CappedAllocator::make(); });
 
@@ -172,7 +183,8 @@ Engine::Engine(const EngineOptions& options) {
 
   duckdb::ExtensionLoader loader(*database_->instance, "precis");
   register_scans(loader);
-  register_aggregates(loader);
+  register_native_aggregates(loader);
+  register_sketch_aggregates(loader);
 }
 
 Engine::~Engine() = default;

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "tables/state.h"
+#include "tables/state_file.h"
 #include "tables/store.h"
 
 namespace precis::tables {
@@ -65,7 +66,9 @@ HotState::Source HotState::scan(Connection& reader, const CoveragePtr& coverage,
   const std::shared_ptr<Entry> entry = entry_for(*coverage->table, view);
   // A process that asks once would load it for nothing.
   const bool first_use = entry->last_use.exchange(++uses_) == 0;
-  if (!first_use && !entry->too_large) {
+  // One that did not fit is tried again once compaction or expiry has halved it.
+  const bool may_fit = entry->too_large_bytes == 0 || 2 * coverage->state_bytes <= entry->too_large_bytes;
+  if (!first_use && may_fit) {
     const auto lock = reader.cancellation().lock(entry->runs_mutex);
     if (entry->loaded != coverage) load(*entry, coverage, view, reader.cancellation());
     if (entry->loaded == coverage) {
@@ -85,6 +88,7 @@ void HotState::load(Entry& entry, const CoveragePtr& coverage, const View& view,
   std::unordered_set<std::string_view> missing;
   for (const SegmentPtr& segment : coverage->covered) missing.insert(segment->id);
   entry.loaded = nullptr;
+  entry.too_large_bytes = 0;
   std::erase_if(entry.runs, [&](const Run& run) {
     return !std::ranges::all_of(run.segments, [&](const std::string& id) { return missing.contains(id); });
   });
@@ -127,13 +131,13 @@ void HotState::load(Entry& entry, const CoveragePtr& coverage, const View& view,
     slice_bytes += kMemoryPerStoredByte * segment->state_for(view)->bytes;
     if (slice_bytes <= budget_ && (missing.empty() || slice_bytes > budget_ / kRunGrowth)) add_slice();
     if (slice_bytes > budget_ || total(&Rows::bytes) > budget_) {
-      entry.too_large = true;
+      entry.too_large_bytes = coverage->state_bytes;
       entry.runs.clear();
       break;
     }
   }
   entry.bytes = total(&Rows::bytes);
-  if (entry.too_large) return;
+  if (entry.too_large_bytes != 0) return;
   entry.folded_share = static_cast<double>(total(&Rows::count) + 1) / static_cast<double>(coverage->state_rows + 1);
   entry.loaded = coverage;
   evict_for(entry);

@@ -66,7 +66,7 @@ class HotState {
     std::atomic<std::uint64_t> bytes = 0;
     std::atomic<double> folded_share = 1;
     std::atomic<std::uint64_t> last_use = 0;
-    std::atomic<bool> too_large = false;
+    std::atomic<std::uint64_t> too_large_bytes = 0;  // Of the state files that did not fit.
   };
 
   std::shared_ptr<Entry> entry_for(const Table& table, const View& view);

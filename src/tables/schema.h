@@ -79,12 +79,20 @@ struct View {
   bool has_sketch() const;
 };
 
+// A segment's part of a state file that several have in common.
+struct Share {
+  std::uint64_t place = 0;
+  std::uint64_t segments = 0;
+};
+
+// The state of one segment for one view.
 struct StateFile {
   std::string name;
   std::uint64_t checksum = 0;
   std::uint64_t bytes = 0;
   std::uint64_t rows = 0;
   Interval times{};  // Of the view's time key.
+  std::optional<Share> share{};
 };
 
 // A numeric or time column's statistics, from the file's footer.

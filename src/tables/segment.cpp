@@ -8,6 +8,7 @@
 
 #include "tables/sql_text.h"
 #include "tables/state.h"
+#include "tables/state_file.h"
 
 namespace precis::tables {
 namespace {

@@ -9,6 +9,7 @@
 #include "tables/attached.h"
 #include "tables/segment.h"
 #include "tables/state.h"
+#include "tables/state_file.h"
 
 namespace precis::tables {
 namespace {

@@ -1,11 +1,7 @@
-#include <duckdb/catalog/catalog.hpp>
-#include <duckdb/catalog/catalog_entry/aggregate_function_catalog_entry.hpp>
-#include <duckdb/common/types/hugeint.hpp>
-#include <duckdb/common/vector_operations/ternary_executor.hpp>
-#include <duckdb/execution/expression_executor.hpp>
 #include <duckdb/main/extension/extension_loader.hpp>
 
 #include <absl/strings/ascii.h>
+#include <boost/unordered/unordered_flat_map.hpp>
 
 #include <atomic>
 #include <cmath>
@@ -19,122 +15,34 @@
 #include "summary/kmv.h"
 #include "tables/functions.h"
 #include "tables/top_keys.h"
+#include "tables/vectors.h"
 
 namespace precis::tables {
 namespace {
 
 using namespace duckdb;  // Nearly every name here is DuckDB's.
 
-// Reads a vector of any layout.
-template <class Item>
-class Items {
- public:
-  Items(Vector& items, idx_t count) { items.ToUnifiedFormat(count, format_); }
-
-  bool present(idx_t row) const { return format_.validity.RowIsValid(format_.sel->get_index(row)); }
-  const Item& operator[](idx_t row) const {
-    return UnifiedVectorFormat::GetData<Item>(format_)[format_.sel->get_index(row)];
-  }
-
- private:
-  UnifiedVectorFormat format_;
+struct Tally {
+  idx_t row;
+  double weight;
 };
 
-void put_blob(Vector& result, idx_t row, std::string_view bytes) {
-  FlatVector::GetData<string_t>(result)[row] = StringVector::AddStringOrBlob(result, bytes.data(), bytes.size());
-}
-
-// One of DuckDB's aggregates whose state is a few numbers and owns nothing, so that its bytes can be stored.
-struct Native : FunctionData {
-  explicit Native(AggregateFunction wrapped) : function(std::move(wrapped)), bytes(function.state_size(function)) {}
-
-  unique_ptr<FunctionData> Copy() const override { return make_uniq<Native>(function); }
-  bool Equals(const FunctionData& other) const override { return function.name == other.Cast<Native>().function.name; }
-
-  AggregateFunction function;
-  idx_t bytes;
-};
-
-void store_native_states(Vector& states, AggregateInputData& call, Vector& result, idx_t count, idx_t offset) {
-  const Items<data_ptr_t> sources(states, count);
+// The first row of each key in each group, with the weight of them all. Heavy keys are most of any batch.
+template <class State>
+std::vector<Tally> tallied(const Items<string_t>& keys, const Items<double>& weights, const Items<State>& groups,
+                           idx_t count) {
+  const auto hash = [&](idx_t row) { return Hash(keys[row]) ^ std::hash<State>()(groups[row]); };
+  const auto same = [&](idx_t row, idx_t other) { return groups[row] == groups[other] && keys[row] == keys[other]; };
+  boost::unordered_flat_map<idx_t, std::size_t, decltype(hash), decltype(same)> places(count, hash, same);
+  std::vector<Tally> tallies;
   for (idx_t row = 0; row < count; ++row) {
-    put_blob(result, offset + row, {const_char_ptr_cast(sources[row]), call.bind_data->Cast<Native>().bytes});
+    if (!keys.present(row) || !weights.present(row)) continue;
+    // The sketch must see a negative weight, to refuse it.
+    const std::size_t place = weights[row] < 0 ? tallies.size() : places.try_emplace(row, tallies.size()).first->second;
+    if (place == tallies.size()) tallies.push_back({row, 0});
+    tallies[place].weight += weights[row];
   }
-}
-
-void merge_native_states(Vector* inputs, AggregateInputData& call, idx_t, Vector& states, idx_t count) {
-  const auto& native = call.bind_data->Cast<Native>();
-  const Items<string_t> blobs(inputs[0], count);
-  const Items<data_ptr_t> groups(states, count);
-  std::vector<data_t> aligned(count * native.bytes);
-  Vector sources(LogicalType::POINTER, count);
-  Vector targets(LogicalType::POINTER, count);
-  idx_t taken = 0;
-  for (idx_t row = 0; row < count; ++row) {
-    if (!blobs.present(row)) continue;
-    if (blobs[row].GetSize() != native.bytes)
-      throw InvalidInputException("this is no state of " + native.function.name);
-    data_t* const copy = &aligned[taken * native.bytes];
-    std::memcpy(copy, blobs[row].GetData(), native.bytes);
-    FlatVector::GetData<data_ptr_t>(sources)[taken] = copy;
-    FlatVector::GetData<data_ptr_t>(targets)[taken++] = groups[row];
-  }
-  native.function.combine(sources, targets, call, taken);
-}
-
-template <bool TakesStates, bool GivesState>
-unique_ptr<FunctionData> bind_native(ClientContext& context, AggregateFunction& function,
-                                     vector<unique_ptr<Expression>>& arguments) {
-  const string name = ExpressionExecutor::EvaluateScalar(context, *arguments[0]).ToString();
-  auto& overloads = Catalog::GetEntry<AggregateFunctionCatalogEntry>(context, SYSTEM_CATALOG, DEFAULT_SCHEMA, name);
-  const AggregateFunction native = overloads.functions.GetFunctionByOffset(0);
-  arguments.erase(arguments.begin());
-  if (overloads.functions.Size() != 1 || native.bind || native.destructor ||
-      (TakesStates ? 1 : native.arguments.size()) != arguments.size()) {
-    throw BinderException(name + " has no state that can be stored");
-  }
-  const string own_name = function.name;
-  function = native;
-  function.name = own_name;
-  function.statistics = nullptr;
-  function.window = nullptr;
-  function.serialize = [](Serializer&, const optional_ptr<FunctionData>, const AggregateFunction&) {
-    throw NotImplementedException("a plan with stored aggregate states cannot be copied");
-  };
-  if (TakesStates) {
-    function.arguments = {LogicalType::BLOB};
-    function.update = merge_native_states;
-    function.simple_update = nullptr;
-  }
-  if (GivesState) {
-    function.return_type = LogicalType::BLOB;
-    function.finalize = store_native_states;
-  }
-  return make_uniq<Native>(native);
-}
-
-template <bool TakesStates, bool GivesState>
-AggregateFunction native_function(const char* name) {
-  AggregateFunction function(name, {LogicalType::VARCHAR}, LogicalType::ANY, nullptr, nullptr, nullptr, nullptr,
-                             nullptr, FunctionNullHandling::DEFAULT_NULL_HANDLING, nullptr,
-                             bind_native<TakesStates, GivesState>);
-  function.varargs = LogicalType::ANY;
-  return function;
-}
-
-// DuckDB divides in doubles if the input has 16 bits, and otherwise in long doubles.
-void average(DataChunk& arguments, ExpressionState&, Vector& result) {
-  const LogicalType& type = arguments.data[0].GetType();
-  if (type.InternalType() != PhysicalType::INT128) throw InvalidInputException("precis_average takes a sum");
-  const double scale = type.id() == LogicalTypeId::DECIMAL
-                           ? Hugeint::Cast<double>(Hugeint::POWERS_OF_TEN[DecimalType::GetScale(type)])
-                           : 1;
-  TernaryExecutor::Execute<hugeint_t, std::int64_t, bool, double>(
-      arguments.data[0], arguments.data[1], arguments.data[2], result, arguments.size(),
-      [scale](hugeint_t sum, std::int64_t count, bool narrow) {
-        if (narrow) return Hugeint::Cast<double>(sum) / (static_cast<double>(count) * scale);
-        return static_cast<double>(Hugeint::Cast<long double>(sum) / (static_cast<long double>(count) * scale));
-      });
+  return tallies;
 }
 
 template <class Sketch>
@@ -259,19 +167,23 @@ class SketchAggregate {
 
   static void add_values(Vector* inputs, AggregateInputData& call, idx_t, Vector& states, idx_t count) {
     const Items<Item> values(inputs[0], count);
-    std::optional<Items<double>> weights;
-    if (kRanksKeys) weights.emplace(inputs[3], count);
     const Items<std::int32_t> widths(inputs[1], count);
     const Items<std::int32_t> depths(inputs[2], count);
     const Items<State*> groups(states, count);
-    for (idx_t row = 0; row < count; ++row) {
-      if (!values.present(row) || (weights && !weights->present(row))) continue;
+    const auto add = [&](idx_t row, double weight) {
       State& group = *groups[row];
       if (!group)
         group = Groups::make(
             call, {empty_sketch({static_cast<std::uint32_t>(widths[row]), static_cast<std::uint32_t>(depths[row])})});
-      group->waiting.push_back(input_of(values[row], weights ? (*weights)[row] : 1));
+      group->waiting.push_back(input_of(values[row], weight));
       if (group->has_batch()) group->settled();
+    };
+    if constexpr (kRanksKeys) {
+      for (const auto [row, weight] : tallied(values, Items<double>(inputs[3], count), groups, count)) add(row, weight);
+    } else {
+      for (idx_t row = 0; row < count; ++row) {
+        if (values.present(row)) add(row, 1);
+      }
     }
   }
 
@@ -361,12 +273,7 @@ class SketchAggregate {
 
 }  // namespace
 
-void register_aggregates(ExtensionLoader& loader) {
-  loader.RegisterFunction(native_function<false, true>("precis_partial"));
-  loader.RegisterFunction(native_function<true, true>("precis_merge"));
-  loader.RegisterFunction(native_function<true, false>("precis_final"));
-  loader.RegisterFunction(ScalarFunction(
-      "precis_average", {LogicalType::ANY, LogicalType::BIGINT, LogicalType::BOOLEAN}, LogicalType::DOUBLE, average));
+void register_sketch_aggregates(ExtensionLoader& loader) {
   SketchAggregate<summary::Kll>::register_in(loader);
   SketchAggregate<summary::DDSketch>::register_in(loader);
   SketchAggregate<summary::Hll>::register_in(loader);
