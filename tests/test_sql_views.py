@@ -337,6 +337,16 @@ class TestSketches:
         twins.unserved(f"FROM ({counts} ORDER BY c DESC) ORDER BY key LIMIT 5{self.TARGET}", "do not allow grouping")
         twins.unserved(f"SELECT c * 2 FROM ({top}){self.TARGET}", "do not allow grouping")
 
+    @pytest.mark.parametrize("keys", ["name", "number", "name, number"])
+    def test_the_heaviest_keys_may_be_null_or_look_like_it(self, twins, keys):
+        step = "floor(sqrt(i % 36))::INTEGER"
+        names = f"[NULL, 'NULL', '', '[a, b]', 'ÿ', 'it''s'][6 - {step}]"
+        twins.add("odd", f"SELECT {names} AS name, nullif({step}, 4) AS number FROM range(36000) r(i)")
+        top = f"SELECT {keys}, count(*) AS c FROM odd GROUP BY ALL ORDER BY c DESC LIMIT 5"
+        twins.view("top", f"{top} /* precis: max_error=0.002 */")
+        reply = twins.served(f"{top} /* precis: max_error=0.002 */")
+        assert reply.headers["X-Precis-Accuracy"].endswith("l1_share")
+
     def test_no_estimate_is_given_where_its_bound_would_not_hold(self, twins):
         twins.unserved(self.QUERY, "states no accuracy target")
         twins.unserved(f"{self.QUERY} /* precis: max_error=0.002 */", "too small")

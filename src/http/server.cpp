@@ -6,6 +6,7 @@
 
 #include <atomic>
 
+#include "base/resident.h"
 #include "http/listener.h"
 #include "http/server_stream.h"
 #include "http/wire.h"
@@ -71,7 +72,10 @@ class Session {
 
   void await_request() {
     // TLS may hold input that the socket no longer shows.
-    if (!stream_.is_tls()) socket_.wait_for(POLLIN);
+    if (!stream_.is_tls() && !socket_.ready(POLLIN, std::chrono::seconds(1))) {
+      share_thread_pages();
+      socket_.wait_for(POLLIN);
+    }
     boost::system::error_code error;
     buffer_.commit(stream_.read_some(buffer_.prepare(piece_.size()), error));
     wire::check(error);

@@ -2,7 +2,14 @@
 
 #include <spdlog/spdlog.h>
 
+#include "base/resident.h"
+
 namespace precis::metrics {
+namespace {
+
+constexpr auto kIdleAfter = std::chrono::milliseconds(200);
+
+}  // namespace
 
 Scheduler::Scheduler(int threads) {
   for (int index = 0; index < threads; ++index)
@@ -37,6 +44,10 @@ void Scheduler::work(const std::stop_token& stop) {
       spdlog::debug("a background job failed: {}", error.what());
     }
     job = nullptr;
+    lock.lock();
+    if (!jobs_.empty() && jobs_.begin()->first < Clock::now() + kIdleAfter) continue;
+    lock.unlock();
+    share_thread_pages();
     lock.lock();
   }
 }

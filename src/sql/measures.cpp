@@ -119,7 +119,8 @@ std::optional<Aggregation> as_heaviest_keys(const Aggregation& aggregation) {
 std::string rows_of_heaviest_keys(const Aggregation& original, const std::string& query) {
   std::vector<std::string> selected;
   for (const Scalar& group : original.groups) {
-    selected.push_back(tables::cast(fmt::format("CAST(place.key AS VARCHAR[])[{}]", selected.size() + 1), group.type));
+    const std::string listed = fmt::format("CAST(place.key AS VARCHAR[])[{}]", selected.size() + 1);
+    selected.push_back(tables::cast(original.groups.size() == 1 ? "place.key" : listed, group.type));
   }
   selected.push_back(tables::cast("place.weight", original.measures[0].type));
   return fmt::format("SELECT {} FROM (SELECT unnest(#1) AS place FROM ({}))", tables::join(selected), query);
@@ -202,7 +203,8 @@ std::optional<Recipe> sketch_recipe(const Measure& measure, const std::optional<
     for (const Scalar& key : std::span(measure.arguments).first(measure.arguments.size() - 1))
       texts.push_back(tables::cast(key.sql, "VARCHAR"));
     const std::string weight = ", " + tables::cast(measure.arguments.back().sql, "DOUBLE");
-    return Recipe{{sketch_of(tables::cast("[" + tables::join(texts) + "]", "VARCHAR"), weight)},
+    const std::string key = texts.size() == 1 ? texts[0] : tables::cast("[" + tables::join(texts) + "]", "VARCHAR");
+    return Recipe{{sketch_of(key, weight)},
                   "coalesce(" + read(static_cast<double>(measure.places)) + ", error('no key has a weight'))"};
   }
   Recipe recipe{{sketch_of(tables::cast(before_widening(measure.arguments[0]), "DOUBLE"))}, ""};

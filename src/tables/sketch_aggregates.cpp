@@ -22,6 +22,13 @@ namespace {
 
 using namespace duckdb;  // Nearly every name here is DuckDB's.
 
+// It is not UTF-8, so no text equals it.
+constexpr std::string_view kNullKey = "\xFF";
+
+std::string_view key_at(const Items<string_t>& keys, idx_t row) {
+  return keys.present(row) ? std::string_view(keys[row].GetData(), keys[row].GetSize()) : kNullKey;
+}
+
 struct Tally {
   idx_t row;
   double weight;
@@ -29,20 +36,27 @@ struct Tally {
 
 // The first row of each key in each group, with the weight of them all. Heavy keys are most of any batch.
 template <class State>
-std::vector<Tally> tallied(const Items<string_t>& keys, const Items<double>& weights, const Items<State>& groups,
-                           idx_t count) {
-  const auto hash = [&](idx_t row) { return Hash(keys[row]) ^ std::hash<State>()(groups[row]); };
-  const auto same = [&](idx_t row, idx_t other) { return groups[row] == groups[other] && keys[row] == keys[other]; };
-  boost::unordered_flat_map<idx_t, std::size_t, decltype(hash), decltype(same)> places(count, hash, same);
-  std::vector<Tally> tallies;
-  for (idx_t row = 0; row < count; ++row) {
-    if (!keys.present(row) || !weights.present(row)) continue;
-    // The sketch must see a negative weight, to refuse it.
-    const std::size_t place = weights[row] < 0 ? tallies.size() : places.try_emplace(row, tallies.size()).first->second;
-    if (place == tallies.size()) tallies.push_back({row, 0});
-    tallies[place].weight += weights[row];
-  }
-  return tallies;
+std::vector<Tally> tallied(Vector& texts, const Items<double>& weights, const Items<State>& groups, idx_t count) {
+  // In a file's dictionary a text has one address, which is quicker to compare.
+  const bool by_address =
+      texts.GetVectorType() == VectorType::DICTIONARY_VECTOR && DictionaryVector::DictionarySize(texts).IsValid();
+  const Items<string_t> keys(texts, count);
+  const auto tally_by = [&](auto identity) {
+    boost::unordered_flat_map<std::pair<State, decltype(identity(0))>, std::size_t> places;
+    std::vector<Tally> tallies;
+    for (idx_t row = 0; row < count; ++row) {
+      if (!weights.present(row)) continue;
+      // The sketch must see a negative weight, to refuse it.
+      const std::size_t place = weights[row] < 0
+                                    ? tallies.size()
+                                    : places.try_emplace({groups[row], identity(row)}, tallies.size()).first->second;
+      if (place == tallies.size()) tallies.push_back({row, 0});
+      tallies[place].weight += weights[row];
+    }
+    return tallies;
+  };
+  return by_address ? tally_by([&](idx_t row) { return &keys[row]; })
+                    : tally_by([&](idx_t row) { return key_at(keys, row); });
 }
 
 template <class Sketch>
@@ -151,15 +165,13 @@ class SketchAggregate {
     }
   }
 
-  static typename Sketch::Input input_of(const Item& value, [[maybe_unused]] double weight) {
-    if constexpr (kRanksKeys) {
-      return {value.GetString(), weight};
-    } else if constexpr (kQuantiles) {
+  static typename Sketch::Input input_of(const Item& value) {
+    if constexpr (kQuantiles) {
       // The sketches rank NaN lowest and DuckDB highest, and the two interpolate infinities differently.
       if (!std::isfinite(value)) throw InvalidInputException("a quantile sketch cannot hold NaN or an infinity");
       return value;
     } else if constexpr (std::is_same_v<typename Sketch::Input, summary::Weighted>) {
-      return {summary::scatter(value), weight};
+      return {summary::scatter(value), 1};
     } else {
       return summary::scatter(value);
     }
@@ -170,19 +182,20 @@ class SketchAggregate {
     const Items<std::int32_t> widths(inputs[1], count);
     const Items<std::int32_t> depths(inputs[2], count);
     const Items<State*> groups(states, count);
-    const auto add = [&](idx_t row, double weight) {
+    const auto add = [&](idx_t row, typename Sketch::Input input) {
       State& group = *groups[row];
       if (!group)
         group = Groups::make(
             call, {empty_sketch({static_cast<std::uint32_t>(widths[row]), static_cast<std::uint32_t>(depths[row])})});
-      group->waiting.push_back(input_of(values[row], weight));
+      group->waiting.push_back(std::move(input));
       if (group->has_batch()) group->settled();
     };
     if constexpr (kRanksKeys) {
-      for (const auto [row, weight] : tallied(values, Items<double>(inputs[3], count), groups, count)) add(row, weight);
+      for (const auto [row, weight] : tallied(inputs[0], Items<double>(inputs[3], count), groups, count))
+        add(row, {std::string(key_at(values, row)), weight});
     } else {
       for (idx_t row = 0; row < count; ++row) {
-        if (values.present(row)) add(row, 1);
+        if (values.present(row)) add(row, input_of(values[row]));
       }
     }
   }
@@ -257,7 +270,8 @@ class SketchAggregate {
       if constexpr (kRanksKeys) {
         vector<Value> ranking;
         for (const auto& [key, weight] : sketch.top(static_cast<std::size_t>(rank))) {
-          ranking.push_back(Value::STRUCT({{"key", Value(key)}, {"weight", Value(weight)}}));
+          const Value text = key == kNullKey ? Value(LogicalType::VARCHAR) : Value(key);
+          ranking.push_back(Value::STRUCT({{"key", text}, {"weight", Value(weight)}}));
         }
         result.SetValue(row, Value::LIST(ListType::GetChildType(result.GetType()), ranking));
       } else if constexpr (kQuantiles) {
