@@ -15,7 +15,8 @@
 void* operator new(std::size_t bytes) {
   constexpr std::size_t kLargestInSharedPage = 512 << 10;
   const bool is_between = bytes > precis::kLargestSmallBlock && bytes <= kLargestInSharedPage;
-  void* block = is_between ? std::malloc(bytes) : mi_malloc(bytes);
+  const bool saves_memory = is_between && !precis::allocation_favours_speed.load(std::memory_order_relaxed);
+  void* block = saves_memory ? std::malloc(bytes) : mi_malloc(bytes);
   if (block == nullptr) throw std::bad_alloc();
   return block;
 }

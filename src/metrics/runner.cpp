@@ -1,7 +1,7 @@
 #include "metrics/runner.h"
 
 #include <algorithm>
-#include <numeric>
+#include <future>
 
 namespace precis::metrics {
 namespace {
@@ -18,6 +18,37 @@ std::shared_ptr<const Sighting> look_for(const QueryRequest& request, Watch& wat
   Sighting earlier = *sighting;
   earlier.settled_appends.reset();
   return std::make_shared<const Sighting>(std::move(earlier));
+}
+
+// Returns when the oldest read behind the route's samples began.
+Instant refresh_feeds(const Route& route, Instant not_before, Feed::Pushes pushes, const Sighting& sighting,
+                      const Cancellation& cancellation) {
+  // Longest first, so that a shorter window on the same feed finds its samples there.
+  std::vector<const Binding*> bindings;
+  for (const Binding& binding : route.bindings) bindings.push_back(&binding);
+  std::ranges::sort(bindings, std::greater(), [](const Binding* binding) { return binding->span.size(); });
+  Instant as_of = Instant::max();
+  for (const Binding* binding : bindings)
+    as_of = std::min(as_of, binding->feed->refresh(binding->span, not_before, pushes, sighting, cancellation));
+  return as_of;
+}
+
+// New feeds hold nothing that a look could bring into doubt, so they are read during it. An earlier sighting only
+// seals less. If the new one shows a change, they are read again like any other.
+void read_new_feeds_while_looking(Tenant& tenant, TrackedQuery& query, Route& route, Instant not_before,
+                                  const Cancellation& cancellation) {
+  constexpr auto kUnlikelyToHaveChanged = std::chrono::minutes(1);
+  const std::shared_ptr<const Sighting> earlier = tenant.watch.last();
+  const auto has_feed = [](const Binding& binding) { return binding.feed != nullptr; };
+  if (route.bindings.empty() || std::ranges::any_of(route.bindings, has_feed) || !earlier ||
+      earlier->began >= not_before || earlier->began < not_before - kUnlikelyToHaveChanged ||
+      earlier->profile != query.compiled->profile) {
+    return;
+  }
+  auto look = std::async(std::launch::async, [&] { tenant.watch.look(not_before, cancellation); });
+  route.open(tenant, query);
+  refresh_feeds(route, not_before, Feed::Pushes::Check, *earlier, cancellation);
+  look.get();
 }
 
 }  // namespace
@@ -50,6 +81,7 @@ void Runner::redeclare(planner::Workload workload) {
 
 Runner::Refreshed Runner::refresh(Tenant& tenant, TrackedQuery& query, Route& route, Instant not_before,
                                   const Cancellation& cancellation, const QueryRequest& request) {
+  if (!request.look_not_before) read_new_feeds_while_looking(tenant, query, route, not_before, cancellation);
   Refreshed refreshed{.sighting = look_for(request, tenant.watch, not_before, cancellation), .as_of = {}};
   refreshed.as_of = refreshed.sighting->began;
   if (refreshed.sighting->profile != query.compiled->profile) return refreshed;
@@ -57,14 +89,8 @@ Runner::Refreshed Runner::refresh(Tenant& tenant, TrackedQuery& query, Route& ro
 
   // Pushes cannot show a sample that was not due, and an alert must miss none.
   const Feed::Pushes pushes = request.is_alert ? Feed::Pushes::Check : Feed::Pushes::Trust;
-  // Longest first, so that a shorter window on the same feed finds its samples there.
-  std::vector<const Binding*> bindings;
-  for (const Binding& binding : route.bindings) bindings.push_back(&binding);
-  std::ranges::sort(bindings, std::greater(), [](const Binding* binding) { return binding->span.size(); });
-  for (const Binding* binding : bindings) {
-    refreshed.as_of = std::min(
-        refreshed.as_of, binding->feed->refresh(binding->span, not_before, pushes, *refreshed.sighting, cancellation));
-  }
+  refreshed.as_of =
+      std::min(refreshed.as_of, refresh_feeds(route, not_before, pushes, *refreshed.sighting, cancellation));
   refreshed.as_of = std::min(refreshed.as_of, tenant.reader.confirm_access(not_before, route.times.end, cancellation));
   return refreshed;
 }

@@ -7,6 +7,7 @@
 namespace precis::metrics {
 namespace {
 
+// A thread with no job in this time lets the others use its free memory.
 constexpr auto kIdleAfter = std::chrono::milliseconds(200);
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
+#include "base/parallel.h"
 #include "tables/segment.h"
 #include "tables/sql_text.h"
 
@@ -18,6 +19,7 @@ class Appender {
         turn_(job.cancellation.lock(store.appending)),
         lease_(store.catalog().lease()),
         writer_(store.engine(), job.cancellation),
+        summariser_(store.engine(), job.cancellation),
         table_{name} {
     check_name(name);
     const TablePtr existing = store.catalog().snapshot()->find(name);
@@ -46,19 +48,19 @@ class Appender {
   }
 
   void add(const RowsPtr& batch) {
-    const std::string rows = writer_.scan(RowScan{columns(), {batch}});
-    Segment& segment = segments_.emplace_back(write_segment(store_, writer_, table_, rows));
-    for (const View& view : table_.views) {
-      if (segment.state_for(view) || !table_.needs_state(view, segment)) continue;
-      // A view must not keep rows out of its table.
-      const Result<StateFile> state =
-          attempt([&] { return build_state(store_.catalog().state_folder(), writer_, view, segment, rows); });
-      job_.cancellation.check();
-      if (state) segment.states[view.fingerprint] = *state;
-      if (!state)
-        spdlog::warn("view {} will not cover {} new rows: {}", view.name, segment.rows, state.error().message);
-    }
-    writer_.forget_scans();
+    constexpr double kNanosecondsEach = 1e6;
+    const RowScan rows{columns(), {batch}};
+    Segment& segment = segments_.emplace_back(random_id());
+    Segment written;
+    // Each waits for a sync, and a small batch takes one core. Only a view with a reach needs the written extents.
+    parallel_for(table_.views.empty() ? 1 : 2, kNanosecondsEach, [&](std::size_t task) {
+      if (task == 1) return add_states(segment, rows, [](const View& view) { return view.reach == 0; });
+      written = write_segment(store_, writer_, table_, segment.id, writer_.scan(rows));
+      writer_.forget_scans();
+    });
+    written.states = std::move(segment.states);
+    segment = std::move(written);
+    add_states(segment, rows, [&](const View& view) { return view.reach != 0 && table_.needs_state(view, segment); });
     job_.progress(fmt::format("{}: {} rows written", table_.name, rows_written()));
   }
 
@@ -85,6 +87,21 @@ class Appender {
   }
 
  private:
+  void add_states(Segment& segment, const RowScan& rows, absl::FunctionRef<bool(const View&)> is_due) {
+    for (const View& view : table_.views) {
+      if (segment.state_for(view) || !is_due(view)) continue;
+      // A view must not keep rows out of its table.
+      const Result<StateFile> state = attempt([&] {
+        return build_state(store_.catalog().state_folder(), summariser_, view, segment, summariser_.scan(rows));
+      });
+      summariser_.forget_scans();
+      job_.cancellation.check();
+      if (state) segment.states[view.fingerprint] = *state;
+      if (!state)
+        spdlog::warn("view {} will not cover {} new rows: {}", view.name, rows.parts[0]->count, state.error().message);
+    }
+  }
+
   std::uint64_t rows_written() const {
     std::uint64_t rows = 0;
     for (const Segment& segment : segments_) rows += segment.rows;
@@ -96,6 +113,7 @@ class Appender {
   std::unique_lock<std::timed_mutex> turn_;
   Catalog::Lease lease_;
   Connection writer_;
+  Connection summariser_;
   Table table_;
   std::vector<Segment> segments_;
 };

@@ -18,6 +18,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "base/resident.h"
 #include "tables/functions.h"
 #include "tables/sql_text.h"
 #include "tables/watchdog.h"
@@ -210,6 +211,7 @@ duckdb::ClientContext& Connection::context() { return *connection_->context; }
 
 void Connection::supervised(absl::FunctionRef<void(duckdb::Connection&)> work) {
   cancellation_.check();
+  if (!allocation_favours_speed) allocation_favours_speed = true;
   const Watchdog::Watch watch(engine_.watchdog(), cancellation_, [this] { connection_->Interrupt(); });
   try {
     work(*connection_);

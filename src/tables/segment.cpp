@@ -49,8 +49,8 @@ void read_footers(Connection& connection, const std::vector<Column>& columns, co
   }
 }
 
-Segment write_segment(Store& store, Connection& connection, const Table& table, const std::string& rows) {
-  const std::string id = random_id();
+Segment write_segment(Store& store, Connection& connection, const Table& table, const std::string& id,
+                      const std::string& rows) {
   Segment segment{id, fmt::format("{}-{}.parquet", file_prefix(table.name), id)};
   ScratchFile file(store.catalog().segment_folder() / segment.name);
   // Version 2 stores times as differences, which halves the cost of reading a window's edge.

@@ -10,8 +10,9 @@ namespace precis::tables {
 void read_footers(Connection& connection, const std::vector<Column>& columns, const std::vector<Path>& paths,
                   std::span<Segment> segments);
 
-// Writes a table expression's rows as a new segment, with no state yet.
-Segment write_segment(Store& store, Connection& connection, const Table& table, const std::string& rows);
+// Writes a table expression's rows as a new segment, with no state yet. `id` is a `random_id`.
+Segment write_segment(Store& store, Connection& connection, const Table& table, const std::string& id,
+                      const std::string& rows);
 
 // The view's state for a table expression that holds the segment's rows. `connection` takes on the view's time zone.
 StateFile build_state(const Path& folder, Connection& connection, const View& view, const Segment& segment,

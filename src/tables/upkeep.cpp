@@ -52,7 +52,7 @@ void add_crowded_runs(std::vector<Segments>& crowded, std::span<const SegmentPtr
 
 // State that cannot be folded is left to the backfill.
 Segment join_run(Store& store, Connection& connection, const TablePtr& table, const Segments& run) {
-  Segment joined = write_segment(store, connection, *table, connection.scan(store.files_of(table, run)));
+  Segment joined = write_segment(store, connection, *table, random_id(), connection.scan(store.files_of(table, run)));
   for (const View& view : table->views) {
     const auto covers = [&](const SegmentPtr& segment) { return segment->state_for(view) != nullptr; };
     if (joined.state_for(view) || !std::ranges::all_of(run, covers)) continue;
