@@ -82,11 +82,15 @@ foreach(folder tables sql)
   get_target_property(sources precis_${folder} SOURCES)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP plain)
 endforeach()
-set_source_files_properties(src/tables/engine.cpp src/tables/native_aggregates.cpp src/tables/scans.cpp
-                            src/tables/sketch_aggregates.cpp src/sql/analysis.cpp src/sql/bound_plan.cpp src/sql/classify.cpp
-                            src/sql/emit.cpp src/sql/executor.cpp src/sql/pipeline.cpp PROPERTIES UNITY_GROUP duckdb)
+set_source_files_properties(src/tables/connection.cpp src/tables/engine.cpp src/tables/native_aggregates.cpp
+                            src/tables/scans.cpp src/tables/sketch_aggregates.cpp src/sql/analysis.cpp
+                            src/sql/bound_plan.cpp src/sql/classify.cpp src/sql/emit.cpp src/sql/executor.cpp
+                            src/sql/pipeline.cpp PROPERTIES UNITY_GROUP duckdb)
 precis_folder(postgres precis_sql precis_http absl::time)
 precis_folder(spark precis_tables)
+# The C library must be the one that a machine's loader belongs to, so neither the package nor Spark ships it.
+set(system_libraries "^(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|util|nss_[a-z]+))[.]so")
+target_compile_definitions(precis_spark PRIVATE PRECIS_SYSTEM_LIBRARIES="${system_libraries}")
 precis_folder(standalone precis_metrics)
 precis_folder(rules precis_metrics ${XXHASH_LIBRARY})
 precis_folder(importer precis_metrics precis_sql)

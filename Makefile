@@ -17,7 +17,7 @@ FLAGS_fuzz := -DCMAKE_CXX_COMPILER=$(CURDIR)/.env/bin/clang++-22 -DPRECIS_SANITI
   -DCMAKE_CXX_FLAGS="-O1 -g1 -isystem $(CURDIR)/.env/include" -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath,$(CURDIR)/.env/lib"
 SANITIZER ?= address
 
-.PHONY: build package demo test test-clone test-spark conformance fuzz sanitize bench soak lint format peers spark clean
+.PHONY: build package demo test test-clone test-spark conformance fuzz sanitize bench bench-page soak lint format peers spark clean
 
 build: build/release/build.ninja
 	.env/bin/ninja -C build/release precis
@@ -67,6 +67,10 @@ bench: build spark
 	scripts/peers.sh prometheus-3 victoria-metrics
 	.env/bin/ninja -C build/release sketch-bench
 	.env/bin/python -m bench $(ONLY)
+
+# Puts the figures of the last `make bench` into the manual.
+bench-page: $(ENV)
+	.env/bin/python -m bench.page
 
 soak: build
 	scripts/peers.sh prometheus-3

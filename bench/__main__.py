@@ -36,12 +36,14 @@ def main() -> None:
     report.heading()
     for name in STANDALONE:
         if options.only in (None, name):
-            importlib.import_module("bench." + name.replace("-", "_")).run()
+            with report.keeping(name):
+                importlib.import_module("bench." + name.replace("-", "_")).run()
     for series in [] if options.only in STANDALONE else options.series:
         with loaded_stage(series) as stage:
             for name, run in ON_A_FLEET.items():
                 if options.only in (None, name):
-                    run(stage)
+                    with report.keeping(name, series):
+                        run(stage)
 
 
 main()

@@ -119,12 +119,12 @@ def time_queries(
         len(queries),
         report.milliseconds(ours),
         f"Prometheus {report.milliseconds(theirs)}",
-        f"{len(slower)} slower",
+        f"{report.times(theirs / ours)}; {len(slower)} too slow",
         "+25% +0.5 ms",
         not slower,
     )
     for timed in sorted(slower, key=lambda timed: timed.medians[1] / timed.medians[0])[:10]:
-        name = "`" + " ".join(timed.entry["query"].split())[:100].replace("|", "\\|") + "`"
+        name = "`" + " ".join(timed.entry["query"].split())[:100] + "`"
         report.ratio(
             name + (", forwarded" if timed.forwarded else ""), 1, timed.medians[0], "Prometheus", timed.medians[1], 0
         )

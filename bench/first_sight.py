@@ -44,7 +44,7 @@ def run_forwarding(stage: Stage) -> None:
     if any(reply.execution != "forwarded" or reply.body != direct.body for reply, direct in pairs):
         raise SystemExit("the query was not forwarded unchanged")
     ours, theirs = (statistics.median(reply.seconds for reply in side) for side in zip(*pairs, strict=True))
-    added = f"+{report.milliseconds(ours - theirs)}"
+    added = f"{report.times(theirs / ours)}; +{report.milliseconds(ours - theirs)}"
     peer = f"Prometheus {report.milliseconds(theirs)}"
     report.row(
         "A forwarded query", stage.series, report.milliseconds(ours), peer, added, "+0.3 ms", ours - theirs <= 0.0003

@@ -114,8 +114,8 @@ def within_2x(case: str, size: int, used: float, prediction: float, unit: str) -
         size,
         f"{used:.3g} {unit}",
         f"predicted {prediction:.3g} {unit}",
-        f"{ratio:.2f}x",
-        "0.5x to 2x",
+        f"{ratio:.2f} times",
+        "0.5 to 2 times",
         0.5 <= ratio <= 2,
     )
 

@@ -97,16 +97,15 @@ def code_bytes(server: Server) -> int:
 
 def report_memory(stage: Stage, viewer: Viewer) -> None:
     kept = sum(viewer.server.metric(f'precis_state_bytes{{kind="{kind}"}}') for kind in ("samples", "panes", "steps"))
-    beyond = (viewer.server.resident_bytes() - viewer.idle_bytes - kept) / stage.series / 1000
     code = (code_bytes(viewer.server) - viewer.idle_code_bytes) / stage.series / 1000
-    # The kernel may take code pages back, which is no saving of precis's.
-    beyond, code = beyond - min(code, 0), max(code, 0)
+    # Pages of code are shared between processes, and the kernel takes them back at will.
+    beyond = (viewer.server.resident_bytes() - viewer.idle_bytes - kept) / stage.series / 1000 - code
     held = f"{kept / stage.series / 1000:.1f} kB kept"
     report.row(
         f"Memory for each series, {viewer.queries.name}",
         stage.series,
-        held,
-        f"{code:.1f} kB of it is code",
+        f"{held}, {code:+.1f} kB of code",
+        "",
         f"+{beyond:.1f} kB",
         "+2 kB",
         beyond < 2,

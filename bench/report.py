@@ -1,20 +1,41 @@
-"""Prints each result as a row of a Markdown table."""
+"""Prints each result as a row of a Markdown table, and keeps the rows of each part for the benchmark page."""
 
-from collections.abc import Sequence
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
 
 from harness.client import Reply
 from harness.compare import difference
+from harness.servers import ROOT
 
+RESULTS = ROOT / "build/bench"
+HEADING = [["Case", "Size", "precis", "Peer", "Result", "Target"], ["---", *["---:"] * 5]]
 _COLUMNS = "| {:<44} | {:>6} | {:>12} | {:>26} | {:>8} | {:>15} |"
+_rows: list[list[str]] = []
 
 
 def heading() -> None:
-    print(_COLUMNS.format("Case", "Size", "precis", "Peer", "Result", "Target"))
-    print(_COLUMNS.format("---", "---:", "---:", "---:", "---:", "---:"), flush=True)
+    for cells in HEADING:
+        print(_COLUMNS.format(*cells), flush=True)
 
 
 def row(case: str, series: int, ours: str, peer: str, result: str, target: str, met: bool) -> None:
-    print(_COLUMNS.format(case, f"{series:,}", ours, peer, result, target + ("" if met else ", missed")), flush=True)
+    """A result that begins like `2.5x` says how many times better precis is than the peer."""
+    _rows.append([case.replace("|", "\\|"), f"{series:,}", ours, peer, result, target + ("" if met else ", missed")])
+    print(_COLUMNS.format(*_rows[-1]), flush=True)
+
+
+@contextlib.contextmanager
+def keeping(part: str, series: int = 0) -> Iterator[None]:
+    """Saves the rows of a part that ends well."""
+    _rows.clear()
+    yield
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    (RESULTS / f"{part}.{series:09}.json").write_text(json.dumps(_rows))
+
+
+def times(gain: float) -> str:
+    return f"{gain:,.{0 if gain >= 100 else 1 if gain >= 2 else 2}f}x"
 
 
 def milliseconds(seconds: float) -> str:
@@ -29,7 +50,7 @@ def ratio(case: str, series: int, ours: float, peer: str, theirs: float, target:
         series,
         milliseconds(ours),
         f"{peer} {milliseconds(theirs)}",
-        f"{gain:.1f}x",
+        times(gain),
         f"{target:g}x" if target else "",
         gain >= target,
     )

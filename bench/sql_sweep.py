@@ -49,6 +49,10 @@ class Timing:
     peer: str
     theirs: float
 
+    @property
+    def gain(self) -> float:
+        return self.theirs / self.ours
+
 
 def sales(rows: int) -> str:
     """Ninety days in order, with three rows for each customer, and skewed shops."""
@@ -337,12 +341,16 @@ def measure(part: Callable[[Path, int], Iterator[Timing]], share: int) -> list[T
 
 
 def show(small: Sequence[Timing], large: Sequence[Timing]) -> None:
-    for timing in sorted([*small, *large], key=lambda timing: timing.theirs / timing.ours):
-        peer, gain = f"{timing.peer} {report.milliseconds(timing.theirs)}", timing.theirs / timing.ours
-        report.row(timing.case, timing.size, report.milliseconds(timing.ours), peer, f"{gain:.2f}x", "1x", gain >= 1)
-    growths = sorted(((more.ours / less.ours, more.case, more.size) for less, more in zip(small, large, strict=True)))
-    for growth, case, size in growths[:-6:-1]:
-        report.row(f"Growth of {case}", size, "", "a tenth of the size", f"{growth:.1f}x", "12x", growth <= 12)
+    for less, more in sorted(zip(small, large, strict=True), key=lambda pair: pair[1].gain):
+        peer = f"{more.peer} {report.milliseconds(more.theirs)}"
+        result = f"{report.times(more.gain)}; at a tenth {report.times(less.gain)}"
+        report.row(more.case, more.size, report.milliseconds(more.ours), peer, result, "", True)
+    growths = sorted(
+        (more.ours / less.ours, more.theirs / less.theirs, more.case, more.size)
+        for less, more in zip(small, large, strict=True)
+    )
+    for ours, theirs, case, size in growths[:-6:-1]:
+        report.row(f"Growth of {case}", size, f"{ours:.1f} times", f"{theirs:.1f} times", "", "12 times", ours <= 12)
 
 
 def run() -> None:

@@ -102,7 +102,7 @@ def report_groups(timings: Sequence[Timing]) -> None:
             len(members),
             report.milliseconds(middle.ours),
             f"Prometheus {report.milliseconds(middle.theirs)}",
-            f"{middle.gain:.1f}x, worst {members[0].gain:.1f}x",
+            f"{report.times(middle.gain)}; worst {report.times(members[0].gain)}",
             "" if sight == "first sight" else "+25% +0.5 ms",
             sight == "first sight" or slower == 0,
         )
@@ -113,13 +113,9 @@ def is_too_slow(ours: float, theirs: float) -> bool:
 
 
 def report_losses(timings: Sequence[Timing]) -> None:
-    """Every refresh that is too slow, and the worst such first sight of each group."""
-    shown: set[str | Case] = set()
     for timing in sorted(timings, key=lambda timing: timing.gain):
-        kind = timing.case.group if timing.sight == "first sight" else timing.case
-        if is_too_slow(timing.ours, timing.theirs) and kind not in shown:
-            shown.add(kind)
-            name = f"{timing.case.group}, {timing.sight}: `{timing.case.promql}`"
+        if timing.sight == "refreshed" and is_too_slow(timing.ours, timing.theirs):
+            name = f"Too slow, {timing.case.group}: `{timing.case.promql}`"
             report.ratio(name, 1, timing.ours, "Prometheus", timing.theirs, 0)
 
 

@@ -273,15 +273,19 @@ def time_rollups(folder: Path) -> None:
     raw = duckdb.connect().execute("SET enable_progress_bar = false")
     for table in ("http", "flows"):
         raw.execute(f"CREATE VIEW {table} AS FROM '{folder}/rollups/segments/{table}-*.parquet'")
+    truths, seconds, replies = {}, {}, []
     with rollup_server(folder) as server:
-        for _ in range(2):
-            replies = [server.sql(text) for text in texts]
+        for text in texts * 2:
+            server.sql(text)
+        # The two take turns, to share the noise.
+        for text in texts:
+            replies.append(server.sql(text))
+            if text not in truths:
+                began = time.perf_counter()
+                found = raw.execute(text).fetchall()
+                seconds[text] = time.perf_counter() - began
+                truths[text] = {row[:-1]: row[-1] for row in found}
         size = sum(server.do(f"SELECT count(*) FROM {table}", "raw").rows[0][0] for table in ("http", "flows"))
-    truths, seconds = {}, {}
-    for text in set(texts):
-        began = time.perf_counter()
-        truths[text] = {row[:-1]: row[-1] for row in raw.execute(text).fetchall()}
-        seconds[text] = time.perf_counter() - began
 
     values = misses = 0
     for query, reply in zip(queries, replies, strict=True):
@@ -311,7 +315,8 @@ def time_rollups(folder: Path) -> None:
 def overhead(case: str, size: int, ours: float, peer: str, theirs: float, allowed: float) -> None:
     added = ours / theirs - 1
     compared = f"{peer} {report.milliseconds(theirs)}"
-    report.row(case, size, report.milliseconds(ours), compared, f"{added:+.0%}", f"{allowed:+.0%}", added <= allowed)
+    result = f"{report.times(theirs / ours)}; {added:+.0%}"
+    report.row(case, size, report.milliseconds(ours), compared, result, f"{allowed:+.0%}", added <= allowed)
 
 
 def run() -> None:

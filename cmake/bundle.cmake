@@ -1,4 +1,4 @@
-# Runs at install time, to put beside the program all that it needs. install.cmake sets `built`, `environment` and `npm`.
+# Runs at install time, to put beside the program all that it needs. install.cmake sets the variables.
 set(root $ENV{DESTDIR}${CMAKE_INSTALL_PREFIX})
 cmake_path(ABSOLUTE_PATH root)
 
@@ -12,7 +12,7 @@ cmake_policy(SET CMP0207 NEW)  # Normalises paths such as lib/./libicudata.so.
 set(CMAKE_GET_RUNTIME_DEPENDENCIES_PLATFORM linux+elf)
 set(CMAKE_GET_RUNTIME_DEPENDENCIES_COMMAND ${binutils}objdump)
 file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${built} RESOLVED_DEPENDENCIES_VAR libraries
-     PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|resolv|util)\\.so")
+     PRE_EXCLUDE_REGEXES ${system_libraries})
 file(INSTALL ${libraries} DESTINATION ${CMAKE_INSTALL_PREFIX}/lib/precis FOLLOW_SYMLINK_CHAIN MESSAGE_NEVER)
 if(CMAKE_INSTALL_DO_STRIP)
   run(${binutils}strip --strip-debug ${root}/bin/precis)

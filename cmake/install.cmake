@@ -20,4 +20,5 @@ install(FILES README.md CHANGELOG.md LICENSE DESTINATION share/doc/precis COMPON
 install(DIRECTORY docs DESTINATION share/doc/precis COMPONENT program)
 install(FILES packaging/precis.service packaging/grafana-dashboard.json DESTINATION share/precis COMPONENT program)
 install(CODE "set(environment [[${environment}]])\nset(npm [[${precis_npm}]])\nset(built [[$<TARGET_FILE:precis>]])"
+        CODE "set(system_libraries [[${system_libraries}]])"
         SCRIPT cmake/bundle.cmake COMPONENT program)

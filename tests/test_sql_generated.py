@@ -17,7 +17,10 @@ QUERIES = 200
 def test_answers_equal_raw_duckdb(twins, seed, record_property):
     cases = Cases(seed)
     pick = cases.chance
-    twins.add("t", rows(seed, 0, pick.choice([0, 500]), cases.time_type))
+    # Ten small segments share a state file, of which a time range then takes a part.
+    early, segments = pick.choice([0, 500]), 10 if seed % 3 else 1
+    for segment in range(segments):
+        twins.add("t", rows(seed, segment * early // segments, early // segments, cases.time_type))
     twins.set_zone(["UTC", "Europe/Paris", "UTC", "Asia/Kathmandu"][seed % 4])
     views = [cases.view() for _ in range(3)]
     for place, view in enumerate(views):

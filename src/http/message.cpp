@@ -33,6 +33,12 @@ std::string_view Headers::get(std::string_view name) const {
   return found == fields_.end() ? std::string_view{} : found->second;
 }
 
+std::string Headers::lines() const {
+  std::string text;
+  for (const auto& [name, value] : fields_) text.append(name).append(1, ':').append(value).push_back('\n');
+  return text;
+}
+
 Headers Headers::end_to_end() const {
   Headers kept = *this;
   for (const std::string_view name : absl::StrSplit(get("Connection"), ',')) {

@@ -22,6 +22,8 @@ class Headers {
   std::string_view get(std::string_view name) const;
   // Without the fields that describe one connection, which a proxy must not pass on.
   Headers end_to_end() const;
+  // "name:value" on a line each, which differs whenever the fields do.
+  std::string lines() const;
 
   bool operator==(const Headers&) const = default;
   auto begin() const { return fields_.begin(); }

@@ -64,7 +64,7 @@ StateFolder::~StateFolder() { save_used(); }
 
 Path StateFolder::file_of(const http::Headers& identity) const {
   std::string secret = runner_.settings.upstream_url + '\n';
-  for (const auto& [name, value] : identity) secret.append(name).append(1, ':').append(value).push_back('\n');
+  secret += identity.lines();
   std::string salt = salt_;
   std::string digest(32, '\0');
   if (PKCS5_PBKDF2_HMAC(secret.data(), static_cast<int>(secret.size()), bytes_of(salt), static_cast<int>(salt.size()),

@@ -7,8 +7,7 @@
 namespace precis::metrics {
 
 std::shared_ptr<Tenant> Store::tenant(const http::Headers& identity) {
-  std::string key;
-  for (const auto& [name, value] : identity) key.append(name).append(1, ':').append(value).push_back('\n');
+  const std::string key = identity.lines();
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<Tenant>& tenant = tenants_[key];
   if (!tenant) tenant = std::make_shared<Tenant>(client_, identity, settings_, meters_);

@@ -54,7 +54,6 @@ struct WireType {
 
   std::uint32_t oid() const { return is_array ? item->array_oid : static_cast<std::uint32_t>(item->oid); }
   int size() const { return is_array ? -1 : item->size; }
-  bool is_text() const { return !is_array && item->category == 'S'; }
 };
 
 // A list of plain values is an array. Any other nested type is json, and a type with no counterpart is text.

@@ -13,12 +13,6 @@ namespace {
 constexpr std::size_t kQueryOverhead = sizeof(History::Query) + 600;
 constexpr std::size_t kLongestStep = 64;
 
-std::string key_of(const http::Headers& identity) {
-  std::string key;
-  for (const auto& [name, value] : identity) key.append(name).append(1, ':').append(value).push_back('\n');
-  return key;
-}
-
 std::size_t bytes_of(const http::Form& parameters) {
   std::size_t bytes = 0;
   for (const auto& [name, value] : parameters) bytes += sizeof(http::Form::value_type) + name.size() + value.size();
@@ -72,7 +66,7 @@ std::optional<double> History::Timings::median() const {
 }
 
 void History::record(const http::Headers& identity, Asked asked, Outcome outcome, Time now, UpstreamWork work) {
-  std::string key = key_of(identity);
+  std::string key = identity.lines();
   const std::scoped_lock lock(mutex_);
   if (!ticks_of_all_.empty() && now >= ticks_of_all_.back().start + kTick) forget_idle(now);
   // A request in raw mode is a measurement, and no part of the traffic.
@@ -93,7 +87,7 @@ void History::record(const http::Headers& identity, Asked asked, Outcome outcome
 
 void History::forget(const http::Headers& identity) {
   const std::scoped_lock lock(mutex_);
-  if (const auto forgotten = records_.extract(key_of(identity))) bytes_ -= forgotten.mapped().bytes;
+  if (const auto forgotten = records_.extract(identity.lines())) bytes_ -= forgotten.mapped().bytes;
 }
 
 History::Record& History::record_of(std::string key, const http::Headers& identity) {
@@ -158,7 +152,7 @@ History::Report History::report(const http::Headers& identity, Time now) {
   forget_idle(now);
   Report report;
   report.ticks_of_all.append_range(ticks_of_all_ | recent);
-  if (const auto own = records_.find(key_of(identity)); own != records_.end()) {
+  if (const auto own = records_.find(identity.lines()); own != records_.end()) {
     report.queries.append_range(own->second.queries);
     report.ticks.append_range(own->second.ticks | recent);
   }
@@ -167,7 +161,7 @@ History::Report History::report(const http::Headers& identity, Time now) {
 
 std::optional<History::Query> History::find(const http::Headers& identity, std::uint64_t id) {
   const std::scoped_lock lock(mutex_);
-  const auto own = records_.find(key_of(identity));
+  const auto own = records_.find(identity.lines());
   if (own == records_.end()) return std::nullopt;
   const auto found = std::ranges::find(own->second.queries, id, &Query::id);
   return found != own->second.queries.end() ? std::optional(*found) : std::nullopt;

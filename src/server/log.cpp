@@ -4,6 +4,7 @@
 #include <re2/re2.h>
 #include <spdlog/formatter.h>
 #include <spdlog/spdlog.h>
+#include <boost/nowide/utf/convert.hpp>
 
 #include <algorithm>
 #include <span>
@@ -18,17 +19,7 @@ thread_local std::span<const LogField> own_fields;
 
 // Bytes that are not UTF-8 would make the line invalid JSON.
 std::string as_utf8(std::string_view text) {
-  static const RE2 valid(R"(((?:[\x00-\x7f]|[\xc2-\xdf][\x80-\xbf]|(?:\xe0[\xa0-\xbf]|\xed[\x80-\x9f]|)"
-                         R"([\xe1-\xec\xee\xef][\x80-\xbf])[\x80-\xbf]|(?:\xf0[\x90-\xbf]|\xf4[\x80-\x8f]|)"
-                         R"([\xf1-\xf3][\x80-\xbf])[\x80-\xbf]{2})*))",
-                         RE2::Latin1);
-  std::string mended;
-  for (std::string_view run; RE2::Consume(&text, valid, &run); text.remove_prefix(1)) {
-    mended += run;
-    if (text.empty()) break;
-    mended += '?';
-  }
-  return mended;
+  return boost::nowide::utf::convert_string<char>(text.data(), text.data() + text.size());
 }
 
 class FieldFormatter final : public spdlog::formatter {

@@ -17,10 +17,9 @@ std::vector<Path> loaded_libraries() {
     return 0;
   };
   ::dl_iterate_phdr(note, &paths);
-  // The C library must be the one that an executor's loader belongs to.
-  const RE2 of_the_system(R"((ld-linux.*|lib(c|m|dl|rt|pthread|resolv|util|nss_\w+))\.so.*)");
+  const RE2 of_the_system(PRECIS_SYSTEM_LIBRARIES);
   std::erase_if(paths, [&](const Path& path) {
-    return !path.has_parent_path() || RE2::FullMatch(path.filename().string(), of_the_system);
+    return !path.has_parent_path() || RE2::PartialMatch(path.filename().string(), of_the_system);
   });
   return paths;
 }
