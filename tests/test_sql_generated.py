@@ -17,7 +17,7 @@ QUERIES = 200
 def test_answers_equal_raw_duckdb(twins, seed, record_property):
     cases = Cases(seed)
     pick = cases.chance
-    # Ten small segments share a state file, of which a time range then takes a part.
+    # Ten small segments share a state file.
     early, segments = pick.choice([0, 500]), 10 if seed % 3 else 1
     for segment in range(segments):
         twins.add("t", rows(seed, segment * early // segments, early // segments, cases.time_type))

@@ -24,7 +24,10 @@ inline double distinct_cost(double keys, const OperationCosts& costs) {
 
 // Merging one stored state that has seen this many values.
 inline double stored_merge_cost(const Form& form, double values, const OperationCosts& costs) {
-  return form.sketch ? costs.table_state + merge_cost(form, values, costs) : costs.merge;
+  if (!form.sketch) return costs.merge;
+  // Half of that cost is decoding, and an Hll merges as it is stored.
+  const double share = form.sketch->family == summary::SketchFamily::Hll ? 0.5 : 1;
+  return (share * costs.table_state) + merge_cost(form, values, costs);
 }
 
 }  // namespace precis::planner
