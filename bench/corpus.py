@@ -21,8 +21,9 @@ from harness.servers import Precis, Prometheus
 
 SCRAPE, HISTORY, MOST_REFRESHES = 15, 280, 200
 WARM_UPS, TIMED = 2, 3
-# A query that seems too slow is timed anew, this many times, since one pause of the machine is enough for that.
-RETIMED = 7
+# A query that seems too slow is timed anew, this many times, since a pause of the machine, or the reads
+# ahead for a query beside it, are enough for that. Both delay a direct request as often.
+RETIMED = 21
 STALENESS = 1.05
 ALERT = {"FromAlert": "true"}
 

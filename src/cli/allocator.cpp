@@ -33,8 +33,12 @@ namespace {
   // Each arena of malloc's keeps some free memory that no trim returns. It would make eight for each core.
   const auto cores = static_cast<int>(std::thread::hardware_concurrency());
   mallopt(M_ARENA_MAX, cores);  // NOLINT(concurrency-mt-unsafe): there is one thread yet.
-  // The thread's next allocation starts a new heap.
-  precis::share_thread_pages = mi_thread_done;
+  precis::release_thread_pages = [] { mi_collect(/*force=*/false); };
+  // A thread that ended with no new heap would have its old one freed a second time.
+  precis::share_thread_pages = [] {
+    mi_thread_done();
+    mi_thread_init();
+  };
   sigset_t all;
   sigset_t before;
   sigfillset(&all);

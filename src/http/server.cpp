@@ -24,7 +24,7 @@ constexpr auto kTransferPatience = std::chrono::seconds(60);
 // A request up to this size is read whole, so that it can be inspected and sent again. A larger one streams.
 constexpr std::size_t kGatheredBodyBytes = 4 << 20;
 constexpr std::size_t kUnreservedBodyBytes = 64 << 10;
-// A connection that is silent for this long lets the others use its thread's free memory.
+// A connection that is silent for this long gives back its thread's free memory.
 constexpr auto kIdleAfter = std::chrono::seconds(1);
 constexpr auto kHandshakePatience = std::chrono::seconds(10);
 
@@ -75,7 +75,7 @@ class Session {
   void await_request() {
     // TLS may hold input that the socket no longer shows.
     if (!stream_.is_tls() && !socket_.ready(POLLIN, kIdleAfter)) {
-      share_thread_pages();
+      release_thread_pages();
       socket_.wait_for(POLLIN);
     }
     boost::system::error_code error;

@@ -7,7 +7,7 @@
 namespace precis::metrics {
 namespace {
 
-// A thread with no job in this time lets the others use its free memory.
+// A thread with no job in this time gives back its free memory.
 constexpr auto kIdleAfter = std::chrono::milliseconds(200);
 
 }  // namespace
@@ -48,7 +48,7 @@ void Scheduler::work(const std::stop_token& stop) {
     lock.lock();
     if (!jobs_.empty() && jobs_.begin()->first < Clock::now() + kIdleAfter) continue;
     lock.unlock();
-    share_thread_pages();
+    release_thread_pages();
     lock.lock();
   }
 }
