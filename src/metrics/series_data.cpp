@@ -16,7 +16,7 @@ constexpr std::size_t kTailKept = 24;
 constexpr std::size_t kTailGrowth = 8;
 constexpr std::size_t kTailLimit = 64;
 // Samples that come one at a time belong to very many series, where memory counts for more.
-constexpr std::size_t kAddedTailLimit = 16;
+constexpr std::size_t kAddedTailLimit = 10;
 
 bool same(Sample left, Sample right) {
   return left.time == right.time &&
@@ -150,7 +150,7 @@ Interval SeriesData::replace(Interval span, std::vector<XorChunk> chunks) {
 
 SeriesData::Added SeriesData::add(Sample sample) {
   if (sample.time > last_time_) [[likely]] {
-    if (tail_.size() == tail_.capacity()) tail_.reserve(tail_.size() + kTailGrowth);
+    if (tail_.size() == tail_.capacity()) tail_.reserve(tail_.size() + kAddedTailLimit);
     tail_.push_back(sample);
     tail_from_ = std::min(tail_from_, sample.time);
     last_time_ = sample.time;
